@@ -1,0 +1,1 @@
+//! The per-node daemon that owns memlane's memory and brokers its channels.

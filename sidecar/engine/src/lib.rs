@@ -1,0 +1,1 @@
+//! Memory operations on the best engine a node has.

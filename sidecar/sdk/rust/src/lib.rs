@@ -1,0 +1,1 @@
+//! Large calls between processes through shared memory.

@@ -1,0 +1,1 @@
+//! Segments, rings and messages shared between memlane processes.
