@@ -1,0 +1,43 @@
+package cli
+
+import (
+	"encoding/json"
+	"errors"
+	"io"
+
+	"github.com/spf13/cobra"
+)
+
+// outputFormat is the value of -o.
+type outputFormat string
+
+const (
+	outputText outputFormat = "text"
+	outputJSON outputFormat = "json"
+)
+
+func (f *outputFormat) String() string { return string(*f) }
+
+func (f *outputFormat) Type() string { return "text|json" }
+
+func (f *outputFormat) Set(value string) error {
+	if format := outputFormat(value); format == outputText || format == outputJSON {
+		*f = format
+		return nil
+	}
+	return errors.New("use text or json")
+}
+
+// addOutputFlag gives cmd the -o flag.
+func addOutputFlag(cmd *cobra.Command) *outputFormat {
+	format := outputText
+	cmd.Flags().VarP(&format, "output", "o", "output format")
+	return &format
+}
+
+func writeJSON(w io.Writer, value any) error {
+	encoder := json.NewEncoder(w)
+	encoder.SetEscapeHTML(false)
+	encoder.SetIndent("", "  ")
+	return encoder.Encode(value)
+}

@@ -1,0 +1,80 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"os/signal"
+	"path/filepath"
+	"syscall"
+
+	"github.com/spf13/cobra"
+)
+
+// besideCLI finds a program by its path from the directory that holds this one.
+func besideCLI(relative string) (string, error) {
+	self, err := os.Executable()
+	if err != nil {
+		return "", err
+	}
+	return exec.LookPath(filepath.Join(filepath.Dir(self), relative))
+}
+
+// findProgram finds another of memlane's programs: beside this one, or else on PATH.
+func findProgram(name string) (string, error) {
+	if path, err := besideCLI(name); err == nil {
+		return path, nil
+	}
+	if path, err := exec.LookPath(name); err == nil {
+		return path, nil
+	}
+	return "", fmt.Errorf("%s is neither beside memlane nor on PATH; `make build` puts both in bin/", name)
+}
+
+// findPython finds the interpreter of the .venv that `make build` makes, or else python3 on PATH.
+func findPython() (string, error) {
+	if path, err := besideCLI("../.venv/bin/python"); err == nil {
+		return path, nil
+	}
+	if path, err := exec.LookPath("python3"); err == nil {
+		return path, nil
+	}
+	return "", errors.New("there is no .venv beside bin/ and no python3 on PATH; run `make build`")
+}
+
+// runProgram runs a program in the command's place: its streams, signals and status pass through.
+func runProgram(cmd *cobra.Command, path string, args ...string) error {
+	child := exec.CommandContext(cmd.Context(), path, args...)
+	child.Stdin, child.Stdout, child.Stderr = cmd.InOrStdin(), cmd.OutOrStdout(), cmd.ErrOrStderr()
+	return supervise(child, func() {})
+}
+
+// supervise starts child, calls started, and waits, passing on any signal to stop.
+func supervise(child *exec.Cmd, started func()) error {
+	signals := make(chan os.Signal, 1)
+	signal.Notify(signals, syscall.SIGINT, syscall.SIGTERM)
+	defer close(signals)
+	defer signal.Stop(signals)
+
+	child.Cancel = func() error { return child.Process.Signal(syscall.SIGTERM) }
+	if err := child.Start(); err != nil {
+		return err
+	}
+	go func() {
+		for received := range signals {
+			_ = child.Process.Signal(received) // It fails only if the child has ended.
+		}
+	}()
+	started()
+
+	err := child.Wait()
+	var exit *exec.ExitError
+	if !errors.As(err, &exit) {
+		return err
+	}
+	if status, ok := exit.Sys().(syscall.WaitStatus); ok && status.Signaled() {
+		return fmt.Errorf("%s was ended by a signal: %s", filepath.Base(child.Path), status.Signal())
+	}
+	return exitError(exit.ExitCode())
+}
