@@ -1,0 +1,403 @@
+//! The engine's front: which back end takes a job, and on how many threads.
+
+use std::sync::{Arc, OnceLock};
+
+use serde::{Deserialize, Serialize};
+
+use crate::calibration::Tuning;
+use crate::cpu::Writer;
+use crate::device::{Device, DeviceError, Request};
+use crate::dsa::{Dsa, DsaConfig, DsaStatus};
+use crate::job::{Job, Offload};
+use crate::op::total_bytes;
+use crate::pool::{Capacity, Pool};
+use crate::wait::Wait;
+use crate::{
+    Calibration, EngineChoice, EngineKind, Error, Fallback, Kernel, Op, Options, Path, Report,
+    WaitInstruction, measure, usable_cpus,
+};
+
+/// A few cores saturate a socket's share of memory bandwidth; more only burn CPU.
+const AUTO_THREADS: usize = 4;
+
+/// What an engine may use. The default is whatever the process has.
+#[derive(Clone, Debug, Default)]
+pub struct Config {
+    /// How many CPUs to assume, in place of [`usable_cpus`].
+    pub cpus: Option<usize>,
+    /// The CPU kernel to use if the processor has it, in place of the best.
+    pub kernel: Option<Kernel>,
+    /// Which DSA queues to use.
+    pub dsa: DsaConfig,
+}
+
+impl Config {
+    /// The default, with the DSA settings that the environment gives.
+    pub fn from_env() -> Self {
+        Self {
+            dsa: DsaConfig::from_env(),
+            ..Self::default()
+        }
+    }
+}
+
+/// What an engine has to work with.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+#[serde(rename_all = "camelCase")]
+pub struct EngineStatus {
+    /// The engine that `auto` gives a large copy to.
+    pub auto: EngineKind,
+    /// The CPU back end.
+    pub cpu: CpuStatus,
+    /// The instruction that polling uses.
+    pub wait_instruction: WaitInstruction,
+    /// The DSA queues, and why each is or is not usable.
+    pub dsa: DsaStatus,
+}
+
+/// The state of the CPU back end.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+#[serde(rename_all = "camelCase")]
+pub struct CpuStatus {
+    /// The instructions that write around the cache.
+    pub kernel: Kernel,
+    /// The CPUs that the cgroup's quota and the affinity mask allow.
+    pub usable_cpus: usize,
+    /// How many threads share a large copy by default.
+    pub workers: usize,
+    /// How many worker threads have been needed so far.
+    pub started_workers: usize,
+}
+
+/// Runs memory operations. Clones share their threads and queues.
+///
+/// An engine does not survive `fork`: the child must leak it and make a new one.
+#[derive(Clone)]
+pub struct Engine(Arc<Inner>);
+
+struct Inner {
+    streaming: Writer,
+    cpus: OnceLock<usize>,
+    tuning: Arc<Tuning>,
+    dsa: Arc<Dsa>,
+    pool: Arc<Pool>,
+}
+
+impl Drop for Inner {
+    fn drop(&mut self) {
+        self.pool.close();
+    }
+}
+
+impl std::fmt::Debug for Engine {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Engine")
+            .field("kernel", &self.0.streaming.kernel())
+            .finish_non_exhaustive()
+    }
+}
+
+impl Engine {
+    /// Makes an engine. Threads start and queues open on first need.
+    pub fn new(config: Config) -> Self {
+        Self(Arc::new(Inner {
+            streaming: Writer::streaming(config.kernel),
+            cpus: config
+                .cpus
+                .map_or_else(OnceLock::new, |cpus| cpus.max(1).into()),
+            tuning: Arc::new(Tuning::new(&Calibration::default())),
+            dsa: Arc::new(Dsa::new(config.dsa)),
+            pool: Arc::default(),
+        }))
+    }
+
+    /// Measures this node, in under two seconds. The result is not put in force: pass it to
+    /// [`Self::set_calibration`].
+    pub fn calibrate(&self) -> Calibration {
+        measure::calibrate(self, &*self.0.dsa, &self.0.tuning)
+    }
+
+    /// Puts a calibration in force, for this engine and its clones.
+    pub fn set_calibration(&self, calibration: Calibration) {
+        self.0.tuning.apply(&calibration);
+    }
+
+    /// Whether a stored calibration was made by this method, on this processor and these queues.
+    pub fn is_current(&self, calibration: &Calibration) -> bool {
+        calibration.version == Calibration::VERSION && calibration.fingerprint == self.fingerprint()
+    }
+
+    /// Describes what a calibration depends on.
+    pub fn fingerprint(&self) -> String {
+        let (kernel, threads) = (self.0.streaming.kernel().name(), self.threads(None));
+        let cpu = format!("{}; {kernel}; {threads} threads", measure::processor());
+        match self.0.dsa.fingerprint() {
+            queues if queues.is_empty() => cpu,
+            queues => format!("{cpu}; {queues}"),
+        }
+    }
+
+    /// Whether a job of this size is worth [`Self::submit`]. If not, or if the process cannot
+    /// start a thread, the calling thread should [`Self::run`] it.
+    pub fn offloads(&self, bytes: usize, options: &Options) -> bool {
+        (self.above_threshold(Path::Workers, bytes, options) || self.route(bytes, options).is_ok())
+            && self.0.pool.ensure_started().is_ok()
+    }
+
+    /// Whether a copy of this size is faster through the cache than around it.
+    #[inline]
+    pub fn fits_cache(&self, bytes: usize) -> bool {
+        bytes <= self.0.tuning.cache_crossover()
+    }
+
+    /// Runs a job and returns when it is done. The calling thread is one of those that copy.
+    ///
+    /// # Safety
+    /// Until this returns, every source is readable and every destination writable over its whole
+    /// length, and nothing else uses a destination. After [`Error::Stalled`] that holds for ever.
+    #[inline]
+    pub unsafe fn run(&self, ops: &[Op], options: &Options) -> Result<Report, Error> {
+        let bytes = total_bytes(ops);
+        // SAFETY: the caller's promise.
+        unsafe {
+            match self.route(bytes, options) {
+                Ok(()) => self.run_on_device(ops, bytes, options),
+                Err(fallback) => self.run_on_cpu(ops, bytes, options, fallback),
+            }
+        }
+    }
+
+    /// Queues a job and returns at once. `done` always runs on an engine thread, with no engine
+    /// lock held, and may submit again. One tenant's jobs complete in the order they came, so
+    /// `done` must not wait for a later one.
+    ///
+    /// # Safety
+    /// As [`Self::run`], until `done` is called.
+    ///
+    /// # Panics
+    /// If the engine has no thread and cannot start one, which [`Self::offloads`] rules out.
+    pub unsafe fn submit(
+        &self,
+        ops: Vec<Op>,
+        options: &Options,
+        done: Box<dyn FnOnce(Result<Report, Error>) + Send>,
+    ) {
+        if let Err(error) = self.0.pool.ensure_started() {
+            panic!("cannot start a copy thread: {error}; raise the process's limit on threads");
+        }
+        let bytes = total_bytes(&ops);
+        let route = self.route(bytes, options).map(|()| self.offload(options));
+        let job = Job::new(
+            &ops,
+            self.writer(bytes, options),
+            self.cpu_threads(bytes, options),
+            route,
+        );
+        let capacity = self.capacity(&job);
+        // SAFETY: the caller's promise.
+        unsafe { self.0.pool.submit(options.tenant, job, done, capacity) };
+    }
+
+    /// What the engine has to work with. Opens the DSA queues if nothing has yet.
+    pub fn status(&self) -> EngineStatus {
+        let Inner {
+            streaming,
+            dsa,
+            pool,
+            ..
+        } = &*self.0;
+        EngineStatus {
+            auto: dsa.ready().map_or(EngineKind::Cpu, |_| dsa.kind()),
+            cpu: CpuStatus {
+                kernel: streaming.kernel(),
+                usable_cpus: self.cpus(),
+                workers: self.threads(None),
+                started_workers: pool.started(),
+            },
+            wait_instruction: WaitInstruction::detect(),
+            dsa: dsa.status(),
+        }
+    }
+
+    /// `Ok` for the device. Otherwise the CPU, with the reason if that is a fallback.
+    #[inline]
+    fn route(&self, bytes: usize, options: &Options) -> Result<(), Option<Fallback>> {
+        match options.engine {
+            EngineChoice::Cpu => Err(None),
+            EngineChoice::Gpu => Err(Some(Fallback::NoGpu)),
+            EngineChoice::Auto if bytes < options.threshold.unwrap_or(Tuning::MIN_THRESHOLD) => {
+                Err(None)
+            }
+            EngineChoice::Auto => self.admit(bytes, options).map_err(|fallback| {
+                Some(fallback)
+                    .filter(|why| !matches!(why, Fallback::NoDsa | Fallback::BelowThreshold))
+            }),
+            EngineChoice::Dsa => self.admit(bytes, options).map_err(Some),
+        }
+    }
+
+    fn admit(&self, bytes: usize, options: &Options) -> Result<(), Fallback> {
+        let path = self.0.dsa.ready()?;
+        if bytes > 0 && self.above_threshold(path, bytes, options) {
+            Ok(())
+        } else {
+            Err(Fallback::BelowThreshold)
+        }
+    }
+
+    #[inline]
+    fn above_threshold(&self, path: Path, bytes: usize, options: &Options) -> bool {
+        bytes
+            >= options
+                .threshold
+                .unwrap_or_else(|| self.0.tuning.threshold(path))
+    }
+
+    fn cpus(&self) -> usize {
+        *self.0.cpus.get_or_init(usable_cpus)
+    }
+
+    pub(crate) fn threads(&self, wanted: Option<usize>) -> usize {
+        wanted.unwrap_or(AUTO_THREADS).clamp(1, self.cpus())
+    }
+
+    #[inline]
+    fn cpu_threads(&self, bytes: usize, options: &Options) -> usize {
+        if self.above_threshold(Path::Workers, bytes, options) {
+            self.threads(options.threads)
+        } else {
+            1
+        }
+    }
+
+    fn capacity(&self, job: &Job) -> Capacity {
+        // A thread that waits for a device mostly sleeps, so it needs no CPU of its own.
+        let workers = if job.on_device() {
+            AUTO_THREADS
+        } else {
+            job.threads().max(self.threads(None))
+        };
+        Capacity {
+            workers,
+            cpus: self.cpus(),
+        }
+    }
+
+    #[inline]
+    fn writer(&self, bytes: usize, options: &Options) -> Writer {
+        // The fence after non-temporal stores alone takes longer than caching a page.
+        if options.inject || bytes < 4096 {
+            Writer::CACHED
+        } else {
+            self.0.streaming
+        }
+    }
+
+    fn offload(&self, options: &Options) -> Offload {
+        let (device, tuning) = (self.0.dsa.clone(), self.0.tuning.clone());
+        Offload {
+            device,
+            tuning,
+            inject: options.inject,
+            polling: options.polling,
+        }
+    }
+
+    #[inline]
+    unsafe fn run_on_cpu(
+        &self,
+        ops: &[Op],
+        bytes: usize,
+        options: &Options,
+        fallback: Option<Fallback>,
+    ) -> Result<Report, Error> {
+        if self.cpu_threads(bytes, options) > 1 {
+            // SAFETY: the caller's promise.
+            return unsafe { self.run_job(ops, bytes, options, Err(fallback)) };
+        }
+        let writer = self.writer(bytes, options);
+        let mut outcomes = Vec::new();
+        for op in ops {
+            match *op {
+                // SAFETY: the caller's promise. The commonest case stays inline.
+                Op::Copy { dst, src, len } => unsafe { writer.copy(dst, src, len) },
+                // SAFETY: the caller's promise.
+                _ => outcomes.extend(unsafe { writer.execute(op) }),
+            }
+        }
+        writer.fence();
+        Ok(Report {
+            engine: EngineKind::Cpu,
+            threads: 1,
+            injected: writer.injects(),
+            fallback,
+            outcomes,
+        })
+    }
+
+    unsafe fn run_on_device(
+        &self,
+        ops: &[Op],
+        bytes: usize,
+        options: &Options,
+    ) -> Result<Report, Error> {
+        if ops
+            .iter()
+            .any(|op| matches!(op, Op::Gather { .. }) || op.bytes() == 0)
+        {
+            // SAFETY: the caller's promise. A job sorts out what a device cannot take.
+            return unsafe { self.run_job(ops, bytes, options, Ok(self.offload(options))) };
+        }
+        let Inner { dsa, tuning, .. } = &*self.0;
+        let request = Request {
+            inject: options.inject,
+            path: None,
+            polling: options.polling,
+            tuning,
+        };
+        let mut outcomes = Vec::new();
+        // SAFETY: the caller's promise.
+        match unsafe { dsa.execute(ops, &request, &mut outcomes) } {
+            Ok(injected) => Ok(Report {
+                engine: dsa.kind(),
+                threads: 1,
+                injected,
+                fallback: None,
+                outcomes,
+            }),
+            // SAFETY: the caller's promise, and the device has let go of the buffers.
+            Err(DeviceError::Declined(why)) => unsafe {
+                self.run_on_cpu(ops, bytes, options, Some(why))
+            },
+            Err(DeviceError::Stalled(cause)) => Err(Error::Stalled(cause)),
+        }
+    }
+
+    unsafe fn run_job(
+        &self,
+        ops: &[Op],
+        bytes: usize,
+        options: &Options,
+        route: Result<Offload, Option<Fallback>>,
+    ) -> Result<Report, Error> {
+        let Inner { pool, tuning, .. } = &*self.0;
+        let job = Arc::new(Job::new(
+            ops,
+            self.writer(bytes, options),
+            self.cpu_threads(bytes, options),
+            route,
+        ));
+        let wait = |span| {
+            Wait::begin(
+                &options.polling,
+                tuning.predict(Path::Streaming, span),
+                tuning.sleep_overshoot(),
+            )
+        };
+        // SAFETY: the caller's promise.
+        unsafe { pool.run(&job, self.capacity(&job), wait) };
+        job.finish()
+    }
+}

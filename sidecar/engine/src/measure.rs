@@ -1,0 +1,371 @@
+//! Calibration's measurements, and the fits and crossovers drawn from them.
+//!
+//! The machine may be busy. So each figure is a low quantile of repeated copies, rivals take turns
+//! so that noise hits both, and each threshold is clamped to a range in which no choice is bad.
+
+use std::cell::Cell;
+use std::time::{Duration, Instant};
+
+use crate::calibration::Tuning;
+use crate::device::{Device, Request};
+use crate::limits::spare_memory;
+use crate::{
+    Buffer, Calibration, Engine, EngineChoice, EngineKind, Op, Options, Path, PathFit, Polling,
+    Sample, Strategy,
+};
+
+const KIB: usize = 1 << 10;
+const MIB: usize = 1 << 20;
+/// Each of the two buffers: large enough to overflow most last-level caches.
+const SCRATCH: usize = 64 * MIB;
+/// Nothing more is measured after this, and what is missing keeps its assumed figure.
+const BUDGET: Duration = Duration::from_millis(1500);
+/// Repeats of one size stop at this time or this count.
+const REPEATS: (Duration, usize) = (Duration::from_millis(20), 25);
+
+pub(crate) fn calibrate(engine: &Engine, device: &dyn Device, tuning: &Tuning) -> Calibration {
+    let started = Instant::now();
+    let mut calibration = Calibration {
+        fingerprint: engine.fingerprint(),
+        ..Calibration::default()
+    };
+    calibration.sleep_overshoot_ns = sleep_overshoot_ns();
+    if let Some(bench) = Bench::new(engine, started + BUDGET) {
+        let crossover = bench
+            .cache_crossover()
+            .unwrap_or(calibration.cache_crossover_bytes);
+        calibration.cache_crossover_bytes = crossover;
+        calibration.paths = bench.cpu_paths(crossover);
+        let cpu_cost = calibration
+            .fit(Path::Cached)
+            .map_or(0.03, |fit| fit.ns_per_byte);
+        let mut bench = Some(bench);
+        for path in device.paths() {
+            calibration
+                .paths
+                .extend(device_path(&mut bench, device, path, tuning, cpu_cost));
+        }
+    }
+    calibration.elapsed_ms = started.elapsed().as_millis().try_into().unwrap_or(u64::MAX);
+    calibration
+}
+
+/// The processor's model, as far as the kernel tells it.
+pub(crate) fn processor() -> String {
+    use std::io::BufRead;
+    const KEYS: [&str; 6] = [
+        "model name",
+        "cpu family",
+        "model",
+        "cache size",
+        "CPU implementer",
+        "CPU part",
+    ];
+    let Ok(file) = std::fs::File::open("/proc/cpuinfo") else {
+        return std::env::consts::ARCH.into();
+    };
+    let first_cpu = std::io::BufReader::new(file)
+        .lines()
+        .map_while(Result::ok)
+        .take_while(|line| !line.is_empty());
+    let values = first_cpu.filter_map(|line| {
+        let (key, value) = line.split_once(':')?;
+        KEYS.contains(&key.trim()).then(|| value.trim().to_owned())
+    });
+    values.collect::<Vec<_>>().join("/")
+}
+
+fn sleep_overshoot_ns() -> u64 {
+    const NAP: Duration = Duration::from_micros(100);
+    let mut late: [Duration; 15] = std::array::from_fn(|_| {
+        let started = Instant::now();
+        std::thread::sleep(NAP);
+        started.elapsed().saturating_sub(NAP)
+    });
+    late.sort_unstable();
+    // A waiter polls for this long, so a loaded machine must not make it large.
+    late[late.len() / 2]
+        .as_nanos()
+        .min(200_000)
+        .try_into()
+        .unwrap_or_default()
+}
+
+/// Fits one device path. Leaves `bench` empty if the device stalls, since it keeps the buffers.
+fn device_path(
+    bench: &mut Option<Bench>,
+    device: &dyn Device,
+    path: Path,
+    tuning: &Tuning,
+    cpu_cost: f64,
+) -> Option<PathFit> {
+    let polling = Polling {
+        strategy: Strategy::Spin,
+        ..Polling::default()
+    };
+    let request = Request {
+        inject: false,
+        path: Some(path),
+        polling,
+        tuning,
+    };
+    let stalled = Cell::new(false);
+    let copy = |op: &Op| {
+        // SAFETY: the buffers outlive the call, and are leaked after a stall.
+        let result = unsafe { device.execute(std::slice::from_ref(op), &request, &mut Vec::new()) };
+        stalled.set(matches!(
+            result,
+            Err(crate::device::DeviceError::Stalled(_))
+        ));
+        result.is_ok()
+    };
+    let samples = bench
+        .as_ref()?
+        .samples(sizes(4 * KIB, 4 * MIB, 4), Data::Cold, &copy);
+    if stalled.get() {
+        std::mem::forget(bench.take());
+    }
+    let mut fit = fit(device.kind(), path, samples)?;
+    // Offloading frees the CPU once a copy would take it longer than a round trip to the device.
+    let worthwhile = |&bytes: &usize| cpu_cost * bytes as f64 >= fit.fixed_ns;
+    fit.threshold_bytes = sizes(Tuning::MIN_THRESHOLD, MIB, 2)
+        .find(worthwhile)
+        .unwrap_or(MIB);
+    Some(fit)
+}
+
+fn sizes(from: usize, to: usize, factor: usize) -> impl Iterator<Item = usize> {
+    std::iter::successors(Some(from), move |size| Some(size * factor))
+        .take_while(move |&size| size <= to)
+}
+
+/// Whether repeats of a copy use the same addresses, or move through the buffers.
+#[derive(Clone, Copy, PartialEq)]
+enum Data {
+    Warm,
+    Cold,
+}
+
+/// Runs one copy, and says whether it was done in the way being measured.
+type Copier<'a> = &'a dyn Fn(&Op) -> bool;
+
+struct Bench<'a> {
+    engine: &'a Engine,
+    src: Buffer,
+    dst: Buffer,
+    offset: Cell<usize>,
+    deadline: Instant,
+}
+
+impl<'a> Bench<'a> {
+    fn new(engine: &'a Engine, deadline: Instant) -> Option<Self> {
+        let len = SCRATCH.min(spare_memory().map_or(SCRATCH, |spare| spare / 4)) / MIB * MIB;
+        let (mut src, mut dst) = (Buffer::new(len).ok()?, Buffer::new(len).ok()?);
+        src.fill(1);
+        dst.fill(2);
+        Some(Self {
+            engine,
+            src,
+            dst,
+            offset: Cell::new(0),
+            deadline,
+        })
+    }
+
+    fn cpu(&self, threads: Option<usize>, inject: bool) -> impl Fn(&Op) -> bool {
+        let options = Options {
+            engine: EngineChoice::Cpu,
+            threads,
+            threshold: Some(0),
+            inject,
+            ..Options::default()
+        };
+        // SAFETY: `time` passes copies within the buffers.
+        move |op| unsafe { self.engine.run(std::slice::from_ref(op), &options) }.is_ok()
+    }
+
+    /// The lower quartile of each rival's times for a copy of `len`, in nanoseconds.
+    fn time<const N: usize>(
+        &self,
+        len: usize,
+        data: Data,
+        rivals: [Copier; N],
+    ) -> Option<[f64; N]> {
+        let started = Instant::now();
+        let mut times = [const { Vec::new() }; N];
+        for round in 0..REPEATS.1 {
+            if round >= 3 && started.elapsed() > REPEATS.0 {
+                break;
+            }
+            for (copy, times) in rivals.iter().zip(&mut times) {
+                if len > self.src.len() || Instant::now() > self.deadline {
+                    return None;
+                }
+                let op = self.next_copy(len, data);
+                // The rival has just left the cache in its own favourite state.
+                if data == Data::Warm {
+                    copy(&op).then_some(())?;
+                }
+                let before = Instant::now();
+                copy(&op).then_some(())?;
+                times.push(before.elapsed());
+            }
+        }
+        Some(times.map(|mut times| {
+            times.sort_unstable();
+            times[times.len() / 4].as_nanos().max(1) as f64
+        }))
+    }
+
+    fn next_copy(&self, len: usize, data: Data) -> Op {
+        let at =
+            Some(self.offset.get()).filter(|at| data == Data::Cold && at + len <= self.src.len());
+        let at = at.unwrap_or(0);
+        self.offset.set(at + len);
+        Op::Copy {
+            dst: self.dst.at(at),
+            src: self.src.at(at),
+            len,
+        }
+    }
+
+    fn samples(&self, sizes: impl Iterator<Item = usize>, data: Data, copy: Copier) -> Vec<Sample> {
+        sizes
+            .map_while(|bytes| {
+                Some(Sample {
+                    bytes,
+                    ns: self.time(bytes, data, [copy])?[0],
+                })
+            })
+            .collect()
+    }
+
+    fn cache_crossover(&self) -> Option<usize> {
+        let (cached, streaming) = (self.cpu(Some(1), true), self.cpu(Some(1), false));
+        // The reader gains from a cached copy too, so it keeps a near tie. Working down from the
+        // largest size, one disturbed measurement moves the answer by one step only.
+        let largest_first: Vec<usize> = sizes(2 * MIB, self.src.len() / 2, 2).collect();
+        for &len in largest_first.iter().rev() {
+            let [cached, streaming] = self.time(len, Data::Warm, [&cached, &streaming])?;
+            if cached <= streaming * 1.1 {
+                return Some(len);
+            }
+        }
+        (!largest_first.is_empty()).then_some(MIB)
+    }
+
+    fn cpu_paths(&self, crossover: usize) -> Vec<PathFit> {
+        let cpu = |path, samples| fit(EngineKind::Cpu, path, samples);
+        let cached = self.samples(
+            sizes(64 * KIB, crossover, 2),
+            Data::Warm,
+            &self.cpu(Some(1), true),
+        );
+        let streaming = self.samples(
+            sizes(64 * KIB, SCRATCH, 4),
+            Data::Cold,
+            &self.cpu(Some(1), false),
+        );
+        let mut fits: Vec<PathFit> = cpu(Path::Cached, cached)
+            .into_iter()
+            .chain(cpu(Path::Streaming, streaming))
+            .collect();
+        if self.engine.threads(None) > 1 {
+            let shared = self.samples(
+                sizes(2 * MIB, SCRATCH, 2),
+                Data::Cold,
+                &self.cpu(None, false),
+            );
+            let threshold_bytes = self.worker_threshold(crossover);
+            fits.extend(cpu(Path::Workers, shared).map(|fit| PathFit {
+                threshold_bytes,
+                ..fit
+            }));
+        }
+        fits
+    }
+
+    /// The smallest size at which waking workers clearly pays. Never so small that a wake-up could
+    /// outlast the copy, nor so large that a busy moment switches the workers off.
+    fn worker_threshold(&self, crossover: usize) -> usize {
+        let pays = |&len: &usize| {
+            let (alone, shared) = (
+                self.cpu(Some(1), len <= crossover),
+                self.cpu(None, len <= crossover),
+            );
+            self.time(len, Data::Warm, [&alone, &shared])
+                .is_some_and(|[alone, shared]| shared * 1.25 < alone)
+        };
+        sizes(2 * MIB, 4 * MIB, 2).find(pays).unwrap_or(8 * MIB)
+    }
+}
+
+/// Fits time = fixed + per byte × size, with neither cost negative. It minimises the relative
+/// error, since otherwise the largest size would decide alone.
+fn fit(engine: EngineKind, path: Path, samples: Vec<Sample>) -> Option<PathFit> {
+    if samples.len() < 3 {
+        return None;
+    }
+    // Dividing the model by the measured time gives: fixed × u + per byte × v = 1.
+    let sum = |term: &dyn Fn(f64, f64) -> f64| -> f64 {
+        samples
+            .iter()
+            .map(|sample| term(1.0 / sample.ns, sample.bytes as f64 / sample.ns))
+            .sum()
+    };
+    let (u, v) = (sum(&|u, _| u), sum(&|_, v| v));
+    let (uu, uv, vv) = (sum(&|u, _| u * u), sum(&|u, v| u * v), sum(&|_, v| v * v));
+    let determinant = uu * vv - uv * uv;
+    let (fixed_ns, ns_per_byte) = match (
+        (u * vv - v * uv) / determinant,
+        (v * uu - u * uv) / determinant,
+    ) {
+        (fixed, per_byte) if fixed >= 0.0 && per_byte >= 0.0 => (fixed, per_byte),
+        (_, per_byte) if per_byte < 0.0 => (u / uu, 0.0),
+        _ => (0.0, v / vv),
+    };
+    let squares = sum(&|u, v| (fixed_ns * u + ns_per_byte * v - 1.0).powi(2));
+    let fit_error = (squares / samples.len() as f64).sqrt();
+    Some(PathFit {
+        engine,
+        path,
+        fixed_ns,
+        ns_per_byte,
+        fit_error,
+        threshold_bytes: 0,
+        samples,
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn fit_of(time: impl Fn(f64) -> f64) -> PathFit {
+        let samples = sizes(4 * KIB, 64 * MIB, 4).map(|bytes| Sample {
+            bytes,
+            ns: time(bytes as f64),
+        });
+        fit(EngineKind::Cpu, Path::Cached, samples.collect()).unwrap()
+    }
+
+    #[test]
+    fn a_straight_line_is_recovered_with_no_error() {
+        let fit = fit_of(|bytes| 1500.0 + 0.04 * bytes);
+        assert!((fit.fixed_ns - 1500.0).abs() < 1e-3 && (fit.ns_per_byte - 0.04).abs() < 1e-9);
+        assert!(fit.fit_error < 1e-6);
+    }
+
+    #[test]
+    fn a_curve_gives_no_negative_cost_and_shows_in_the_error() {
+        for fit in [
+            fit_of(|bytes| bytes.powf(1.2)),
+            fit_of(|bytes| 1e6 / bytes.ln()),
+        ] {
+            assert!(
+                fit.fixed_ns >= 0.0 && fit.ns_per_byte >= 0.0 && fit.fit_error > 0.1,
+                "{fit:?}"
+            );
+        }
+    }
+}

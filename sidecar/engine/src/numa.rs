@@ -1,0 +1,292 @@
+//! NUMA nodes: which exist, where a CPU or a page is, and how to make pages land on one.
+
+use std::ffi::{c_int, c_ulong};
+use std::path::Path;
+use std::{fs, io, ptr};
+
+/// One NUMA node.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Node {
+    /// The kernel's number for it.
+    pub id: u32,
+    /// Its CPUs. Empty for a node that is only memory.
+    pub cpus: Vec<usize>,
+    /// Whether it has memory.
+    pub has_memory: bool,
+    /// The firmware's distance to each node, in the order of [`Topology::nodes`].
+    pub distances: Vec<u32>,
+    /// Read bandwidth from its nearest CPUs in MB/s, where the firmware's HMAT gives it.
+    pub bandwidth: Option<u64>,
+}
+
+/// The machine's NUMA nodes. Empty on a kernel without NUMA.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Topology {
+    /// The online nodes, by rising number.
+    pub nodes: Vec<Node>,
+}
+
+impl Topology {
+    /// Reads this machine's nodes.
+    pub fn detect() -> Self {
+        Self::read(Path::new("/sys/devices/system/node"))
+    }
+
+    /// Reads the nodes under a sysfs directory.
+    pub fn read(root: &Path) -> Self {
+        let text = |name: &str| fs::read_to_string(root.join(name)).unwrap_or_default();
+        let with_memory = parse_list(&text("has_memory"));
+        let nodes = parse_list(&text("online")).into_iter().filter_map(|id| {
+            let attribute = |name: &str| text(&format!("node{id}/{name}"));
+            let bandwidth = attribute("access0/initiators/read_bandwidth")
+                .trim()
+                .parse()
+                .ok();
+            Some(Node {
+                id: id.try_into().ok()?,
+                cpus: parse_list(&attribute("cpulist")),
+                has_memory: with_memory.contains(&id),
+                distances: attribute("distance")
+                    .split_whitespace()
+                    .flat_map(str::parse)
+                    .collect(),
+                bandwidth: bandwidth.filter(|&bandwidth| bandwidth > 0),
+            })
+        });
+        Self {
+            nodes: nodes.collect(),
+        }
+    }
+
+    /// The node that `cpu` belongs to.
+    pub fn node_of_cpu(&self, cpu: usize) -> Option<u32> {
+        self.nodes
+            .iter()
+            .find(|node| node.cpus.contains(&cpu))
+            .map(|node| node.id)
+    }
+
+    /// The firmware's distance between two nodes: 10 within one, more between two.
+    pub fn distance(&self, from: u32, to: u32) -> Option<u32> {
+        let index = |id| self.nodes.iter().position(|node| node.id == id);
+        self.nodes[index(from)?].distances.get(index(to)?).copied()
+    }
+
+    /// The high-bandwidth memory nearest to `from`. That is a node with memory and no CPU, unless
+    /// the firmware rates it no faster than ordinary memory, as it does CXL and persistent memory.
+    pub fn nearest_hbm(&self, from: u32) -> Option<u32> {
+        let ordinary = self.nodes.iter().filter(|node| !node.cpus.is_empty());
+        let ordinary = ordinary.filter_map(|node| node.bandwidth).max();
+        let candidates = self.nodes.iter().filter(|node| {
+            let faster = node
+                .bandwidth
+                .zip(ordinary)
+                .is_none_or(|(own, ordinary)| own > ordinary);
+            node.has_memory && node.cpus.is_empty() && faster
+        });
+        candidates
+            .map(|node| node.id)
+            .min_by_key(|&id| self.distance(from, id).unwrap_or(u32::MAX))
+    }
+}
+
+/// Parses the kernel's list format, such as `0-3,8`.
+fn parse_list(text: &str) -> Vec<usize> {
+    let ranges = text.trim().split(',').filter_map(|range| {
+        let (first, last) = range.split_once('-').unwrap_or((range, range));
+        Some(first.parse::<usize>().ok()?..=last.parse().ok()?)
+    });
+    ranges.flatten().collect()
+}
+
+/// The node of the CPU that the calling thread is on.
+pub fn current_node() -> Option<u32> {
+    let mut node = 0u32;
+    // SAFETY: the kernel writes one integer, and accepts null for the other arguments.
+    let result = unsafe { libc::syscall(libc::SYS_getcpu, 0usize, &raw mut node, 0usize) };
+    (result == 0).then_some(node)
+}
+
+/// The node that holds the page at `address`. `None` if nothing is mapped there, or if the call is
+/// filtered, as it is in a container without `SYS_NICE`.
+pub fn node_of_address(address: *const u8) -> Option<u32> {
+    const NODE_OF_ADDRESS: c_ulong = 1 | 2; // MPOL_F_NODE | MPOL_F_ADDR
+    let mut node: c_int = -1;
+    // SAFETY: the kernel writes one integer, and checks `address` itself.
+    let result = unsafe {
+        libc::syscall(
+            libc::SYS_get_mempolicy,
+            &raw mut node,
+            0usize,
+            0usize,
+            address.addr(),
+            NODE_OF_ADDRESS,
+        )
+    };
+    u32::try_from(node).ok().filter(|_| result == 0)
+}
+
+/// Runs `allocate` with the calling thread preferring `node`, so that the pages which it
+/// allocates, such as a memfd's by `fallocate`, land there. That holds for hugetlb and ordinary
+/// pages alike. When the node is full they land elsewhere: [`node_of_address`] tells.
+///
+/// Fails without running `allocate` if the kernel refuses the node or the call.
+pub fn prefer_node<T>(node: u32, allocate: impl FnOnce() -> T) -> io::Result<T> {
+    let refused = |error: io::Error| {
+        let remedy = match error.raw_os_error() {
+            Some(libc::EPERM) => "give the container the SYS_NICE capability",
+            _ => "check that the node has memory and is in the cgroup's cpuset.mems",
+        };
+        io::Error::new(
+            error.kind(),
+            format!("cannot place memory on NUMA node {node}: {error}; {remedy}"),
+        )
+    };
+    let mut preferred = Policy {
+        mode: libc::MPOL_PREFERRED,
+        nodes: [0; Policy::WORDS],
+    };
+    let word = preferred.nodes.get_mut((node / c_ulong::BITS) as usize);
+    *word.ok_or_else(|| refused(io::ErrorKind::InvalidInput.into()))? = 1 << (node % c_ulong::BITS);
+    let _restore = Restore(Policy::current().map_err(refused)?);
+    preferred.apply().map_err(refused)?;
+    Ok(allocate())
+}
+
+/// A thread's memory policy.
+struct Policy {
+    mode: c_int,
+    nodes: [c_ulong; Self::WORDS],
+}
+
+impl Policy {
+    /// The most nodes that Linux can be built for.
+    const NODES: usize = 1024;
+    const WORDS: usize = Self::NODES / c_ulong::BITS as usize;
+
+    fn current() -> io::Result<Self> {
+        let mut policy = Self {
+            mode: 0,
+            nodes: [0; Self::WORDS],
+        };
+        let (mode, nodes) = (&raw mut policy.mode, policy.nodes.as_mut_ptr());
+        // SAFETY: the kernel writes one integer and at most `NODES` bits.
+        let result = unsafe {
+            libc::syscall(
+                libc::SYS_get_mempolicy,
+                mode,
+                nodes,
+                Self::NODES,
+                ptr::null::<u8>(),
+                0usize,
+            )
+        };
+        if result == 0 {
+            Ok(policy)
+        } else {
+            Err(io::Error::last_os_error())
+        }
+    }
+
+    fn apply(&self) -> io::Result<()> {
+        // SAFETY: the kernel reads one bit fewer than it is told, which is `NODES`.
+        let result = unsafe {
+            libc::syscall(
+                libc::SYS_set_mempolicy,
+                self.mode,
+                self.nodes.as_ptr(),
+                Self::NODES + 1,
+            )
+        };
+        if result == 0 {
+            Ok(())
+        } else {
+            Err(io::Error::last_os_error())
+        }
+    }
+}
+
+struct Restore(Policy);
+
+impl Drop for Restore {
+    fn drop(&mut self) {
+        // The kernel gave us this policy a moment ago.
+        let _ = self.0.apply();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Two sockets, each with a node that has no CPU. Node 1 is offline.
+    fn two_sockets(far_memory_bandwidth: Option<u64>) -> Topology {
+        let root = tempfile::tempdir().unwrap();
+        let write = |name: &str, text: &str| {
+            let file = root.path().join(name);
+            fs::create_dir_all(file.parent().unwrap()).unwrap();
+            fs::write(file, format!("{text}\n")).unwrap();
+        };
+        write("online", "0,2-4");
+        write("has_memory", "0,2-4");
+        let nodes = [
+            (0, "0-1,4", "10 21 13 23"),
+            (2, "2-3", "21 10 23 13"),
+            (3, "", "13 23 10 23"),
+            (4, "", "23 13 23 10"),
+        ];
+        for (id, cpus, distances) in nodes {
+            write(&format!("node{id}/cpulist"), cpus);
+            write(&format!("node{id}/distance"), distances);
+            if let Some(far) = far_memory_bandwidth {
+                let bandwidth = if cpus.is_empty() { far } else { 250_000 };
+                write(
+                    &format!("node{id}/access0/initiators/read_bandwidth"),
+                    &bandwidth.to_string(),
+                );
+            }
+        }
+        Topology::read(root.path())
+    }
+
+    #[test]
+    fn cpus_and_distances_survive_a_gap_in_node_numbers() {
+        let topology = two_sockets(None);
+        assert_eq!(
+            [4, 3, 5].map(|cpu| topology.node_of_cpu(cpu)),
+            [Some(0), Some(2), None]
+        );
+        assert_eq!(
+            [2, 3, 1].map(|to| topology.distance(0, to)),
+            [Some(21), Some(13), None]
+        );
+    }
+
+    #[test]
+    fn each_socket_gets_its_own_hbm() {
+        for topology in [two_sockets(None), two_sockets(Some(800_000))] {
+            assert_eq!(
+                [0, 2].map(|from| topology.nearest_hbm(from)),
+                [Some(3), Some(4)]
+            );
+        }
+    }
+
+    #[test]
+    fn slow_memory_without_cpus_is_not_hbm() {
+        assert_eq!(two_sockets(Some(30_000)).nearest_hbm(0), None);
+    }
+
+    #[test]
+    fn a_node_that_does_not_exist_is_refused_with_a_remedy() {
+        for node in [1000, u32::MAX] {
+            let error = prefer_node(node, || panic!("must not run"))
+                .unwrap_err()
+                .to_string();
+            assert!(
+                error.contains(&format!("node {node}")) && error.contains("; "),
+                "{error}"
+            );
+        }
+    }
+}
