@@ -1,0 +1,146 @@
+# Everything installs into .venv and .tools, at pinned versions, and nothing needs root.
+# docs/contributing.md describes the targets.
+
+PYTHON ?= python3
+
+UV_VERSION := 0.13.15
+GOLANGCI_LINT_VERSION := v2.15.0
+TORCH_VERSION := 2.14.1
+
+# Cargo packages whose binary of the same name goes into bin/.
+RUST_PROGRAMS := memlane-sidecar memlane-bench-ipc
+SUITES := rust loom go python torch install
+LINTERS := rust go python shell
+
+VENV := .venv/bin
+UV := .tools/uv-$(UV_VERSION)/bin/uv
+GOLANGCI_LINT := .tools/golangci-lint-$(GOLANGCI_LINT_VERSION)/golangci-lint
+TORCH_ENV := .tools/torch-$(TORCH_VERSION)
+CONSTRAINTS := .ci/constraints.txt
+PIP_INSTALL := $(UV) pip install --quiet --constraints $(CONSTRAINTS)
+CARGO_TARGET_DIR ?= target
+TORCH_TESTS := sidecar/sdk/python/tests/test_torch.py
+
+.DEFAULT_GOAL := build
+.DELETE_ON_ERROR:
+# Cargo and Go each use every core already, and the suites share the hugepage pool.
+.NOTPARALLEL:
+.PHONY: build programs cli sdk demo test lint format lock clean \
+	$(SUITES:%=test-%) $(LINTERS:%=lint-%)
+
+# Building
+
+build: programs cli sdk .venv/.bench
+
+programs:
+	cargo build --release --locked $(RUST_PROGRAMS:%=--package %)
+	install -D -t bin $(RUST_PROGRAMS:%=$(CARGO_TARGET_DIR)/release/%)
+
+cli:
+	go build -trimpath -o bin/memlane ./cli
+
+sdk: .venv/.sdk
+	VIRTUAL_ENV="$(CURDIR)/.venv" PATH="$(CURDIR)/$(dir $(UV)):$$PATH" \
+		$(VENV)/maturin develop --release --locked --uv
+
+demo: sdk
+	$(VENV)/python -m memlane demo $(if $(FOLDER),"$$FOLDER")
+
+# Testing
+
+test:
+	@.ci/each $(SUITES:%=test-%)
+
+test-rust:
+	cargo test --locked --workspace --no-fail-fast --exclude memlane-bench-ipc
+
+# The flag changes every crate's fingerprint, so a shared directory would be rebuilt each time.
+test-loom:
+	RUSTFLAGS="--cfg loom" cargo test --locked --package memlane-wire --release --test loom \
+		--target-dir $(CARGO_TARGET_DIR)/loom
+
+test-go: programs
+	go test ./...
+
+test-python: build .venv/.dev
+	$(VENV)/pytest --ignore $(TORCH_TESTS)
+
+# PyPI's torch brings gigabytes of CUDA libraries; conda-forge has a build for the CPU alone.
+ifneq ($(shell command -v micromamba),)
+test-torch: sdk $(TORCH_ENV)/.done
+	PYTHONPATH=sidecar/sdk/python $(TORCH_ENV)/bin/python -m pytest $(TORCH_TESTS)
+else
+test-torch:
+	@.ci/cannot-run $@ "micromamba, which installs torch, is not on PATH"
+endif
+
+test-install: $(UV)
+	PYTHON="$(PYTHON)" .ci/test-install
+
+# Linting
+
+lint:
+	@.ci/each $(LINTERS:%=lint-%)
+
+lint-rust: .venv/.created
+	cargo fmt --all --check
+	PYO3_PYTHON="$(CURDIR)/$(VENV)/python" cargo clippy --locked --workspace --all-targets -- -D warnings
+
+lint-go: $(GOLANGCI_LINT)
+	$(GOLANGCI_LINT) run
+
+lint-python: .venv/.dev
+	$(VENV)/ruff check
+	$(VENV)/ruff format --check
+	$(VENV)/mypy
+
+lint-shell: .venv/.dev
+	git grep -lzE --untracked '^#!.*\b(ba)?sh$$' -- ':!*.md' ':!*.rs' ':!*.go' ':!*.py' \
+		| xargs -0 $(VENV)/shellcheck --external-sources
+
+format: .venv/.dev $(GOLANGCI_LINT)
+	cargo fmt --all
+	$(GOLANGCI_LINT) fmt
+	$(VENV)/ruff format
+
+# Tools and environments
+
+$(UV):
+	$(PYTHON) -m venv .tools/uv-$(UV_VERSION)
+	.tools/uv-$(UV_VERSION)/bin/pip install --quiet uv==$(UV_VERSION)
+
+$(GOLANGCI_LINT):
+	CGO_ENABLED=0 GOBIN="$(CURDIR)/$(@D)" go install \
+		github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(GOLANGCI_LINT_VERSION)
+
+.venv/.created:
+	$(PYTHON) -m venv .venv
+	touch $@
+
+.venv/.sdk: pyproject.toml $(CONSTRAINTS) | .venv/.created $(UV)
+	$(PIP_INSTALL) --python .venv maturin --requirements pyproject.toml --extra demo
+	touch $@
+
+.venv/.bench: bench/pyproject.toml $(CONSTRAINTS) | .venv/.created $(UV)
+	$(PIP_INSTALL) --python .venv --build-constraints $(CONSTRAINTS) --editable bench
+	touch $@
+
+.venv/.dev: .ci/requirements.in .venv/.sdk .venv/.bench
+	$(PIP_INSTALL) --python .venv --requirements .ci/requirements.in
+	touch $@
+
+$(TORCH_ENV)/.done: $(CONSTRAINTS) | .venv/.created $(UV)
+	rm -rf $(@D)
+	micromamba create --yes --quiet --prefix "$(CURDIR)/$(@D)" --override-channels --channel conda-forge \
+		pytorch-cpu=$(TORCH_VERSION) numpy \
+		python=$$($(VENV)/python -c 'import sys; print(*sys.version_info[:2], sep=".")')
+	$(PIP_INSTALL) --python $(@D)/bin/python pytest pytest-timeout
+	touch $@
+
+# Keeps the pins that still fit; `make lock UPGRADE=--upgrade` takes the newest of everything.
+lock: $(UV)
+	$(UV) pip compile --quiet --universal --python-version 3.10 --no-header --no-annotate $(UPGRADE) \
+		--output-file $(CONSTRAINTS) .ci/requirements.in bench/pyproject.toml pyproject.toml --extra demo
+
+clean:
+	rm -rf bin .venv .tools $(CARGO_TARGET_DIR) sidecar/sdk/python/memlane/*.so

@@ -1,0 +1,1 @@
+"""Benchmarks of memlane beside its peers. `memlane bench` runs them."""
