@@ -19,6 +19,7 @@
 
 mod buffer;
 mod calibration;
+pub mod conformance;
 mod cpu;
 #[allow(dead_code)]
 mod device;
