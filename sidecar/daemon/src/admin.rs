@@ -1,0 +1,310 @@
+//! The admin API: JSON over HTTP, on a Unix socket that only the sidecar's user and root may use.
+
+use std::convert::Infallible;
+use std::io;
+use std::os::fd::OwnedFd;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Instant;
+
+use axum::body::{Body, Bytes};
+use axum::extract::connect_info::Connected;
+use axum::extract::{ConnectInfo, Path, Request, State};
+use axum::http::{Method, StatusCode, Uri, header};
+use axum::middleware::{self, Next};
+use axum::response::{IntoResponse, Response};
+use axum::routing::{get, post, put};
+use axum::serve::IncomingStream;
+use axum::{Json, Router};
+use memlane_engine::{Calibration, Engine};
+use tokio::net::UnixListener;
+
+use crate::api::{IdentityAnswer, IdentityMode, PolicyList, Problem, Status, WorkloadPolicy};
+use crate::identity::Gate;
+use crate::names::Qualified;
+use crate::node::SharedNode;
+use crate::policy::{self, Policy};
+use crate::{RELEASE, calibration};
+
+pub struct Admin {
+    node: SharedNode,
+    gate: Arc<Gate>,
+    engine: Engine,
+    socket: String,
+    state_dir: Option<PathBuf>,
+    /// The default policy that the sidecar started with.
+    first_policy: Policy,
+    started: Instant,
+    /// Two calibrations at once would measure each other.
+    calibrating: tokio::sync::Mutex<()>,
+}
+
+type Context = State<Arc<Admin>>;
+type Answer<T> = Result<T, Refusal>;
+
+struct Refusal(StatusCode, String);
+
+impl IntoResponse for Refusal {
+    fn into_response(self) -> Response {
+        (self.0, Json(Problem { error: self.1 })).into_response()
+    }
+}
+
+fn bad_request(problem: impl ToString) -> Refusal {
+    Refusal(StatusCode::BAD_REQUEST, problem.to_string())
+}
+
+impl Admin {
+    pub fn new(
+        node: SharedNode,
+        gate: Arc<Gate>,
+        engine: Engine,
+        socket: &std::path::Path,
+        state_dir: Option<PathBuf>,
+        first_policy: Policy,
+    ) -> Self {
+        let socket = std::path::absolute(socket)
+            .unwrap_or_else(|_| socket.to_owned())
+            .display()
+            .to_string();
+        let (started, calibrating) = (Instant::now(), Default::default());
+        Self {
+            node,
+            gate,
+            engine,
+            socket,
+            state_dir,
+            first_policy,
+            started,
+            calibrating,
+        }
+    }
+
+    pub async fn serve(self, listener: OwnedFd) -> io::Result<()> {
+        let listener = UnixListener::from_std(listener.into())?;
+        let routes = Router::new()
+            .route("/v1/status", get(status))
+            .route("/v1/calibrate", post(calibrate))
+            .route("/v1/policies", get(list_policies))
+            .route(
+                "/v1/policies/default",
+                get(get_default).put(put_default).delete(reset_default),
+            )
+            .route(
+                "/v1/policies/workloads/{namespace}/{workload}",
+                get(get_policy).put(put_policy).delete(delete_policy),
+            )
+            .route("/v1/identities", get(watch_identities))
+            .route("/v1/identities/{id}", put(answer_identity))
+            .fallback(async |uri: Uri| {
+                Refusal(
+                    StatusCode::NOT_FOUND,
+                    format!("sidecar {RELEASE} has no {uri}; try /v1/status"),
+                )
+            })
+            .method_not_allowed_fallback(async |method: Method, uri: Uri| {
+                Refusal(
+                    StatusCode::METHOD_NOT_ALLOWED,
+                    format!("{uri} does not take {method}; see the Allow header"),
+                )
+            })
+            .layer(middleware::from_fn(check_user))
+            .with_state(Arc::new(self));
+        axum::serve(
+            listener,
+            routes.into_make_service_with_connect_info::<User>(),
+        )
+        .await
+    }
+}
+
+#[derive(Clone, Copy)]
+struct User(Option<u32>);
+
+impl Connected<IncomingStream<'_, UnixListener>> for User {
+    fn connect_info(stream: IncomingStream<'_, UnixListener>) -> Self {
+        Self(stream.io().peer_cred().ok().map(|peer| peer.uid()))
+    }
+}
+
+async fn check_user(
+    ConnectInfo(User(uid)): ConnectInfo<User>,
+    request: Request,
+    next: Next,
+) -> Answer<Response> {
+    let own = rustix::process::geteuid().as_raw();
+    if uid != Some(own) && uid != Some(0) {
+        let message =
+            format!("the admin API is only for the sidecar's user, uid {own}, and for root");
+        return Err(Refusal(StatusCode::FORBIDDEN, message));
+    }
+    Ok(next.run(request).await)
+}
+
+async fn off_loop<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Answer<T> {
+    let outcome = tokio::task::spawn_blocking(work).await;
+    outcome.map_err(|error| Refusal(StatusCode::INTERNAL_SERVER_ERROR, error.to_string()))
+}
+
+async fn status(State(admin): Context) -> Answer<Json<Status>> {
+    // This may probe a DSA queue.
+    let engine = admin.engine.clone();
+    let engine = off_loop(move || engine.status()).await?;
+    Ok(Json(admin.node.with(|node| Status {
+        version: RELEASE.to_owned(),
+        protocol: memlane_wire::control::VERSIONS.newest,
+        pid: std::process::id(),
+        uptime_seconds: admin.started.elapsed().as_secs(),
+        socket: admin.socket.clone(),
+        identity: admin.gate.mode(),
+        agent_connected: admin.gate.has_agent(),
+        pool: node.pool_status(),
+        pods: node.broker().pod_status(),
+        services: node.broker().service_status(),
+        channels: node.channel_status(),
+        workloads: node.workload_status(),
+        engine,
+        calibration: node.calibration().0.clone(),
+        calibration_source: node.calibration().1,
+    })))
+}
+
+async fn calibrate(State(admin): Context) -> Answer<Json<Calibration>> {
+    // All of it runs to the end even if the caller hangs up, so what is stored is what is in force.
+    let measured = off_loop(move || {
+        let _alone = admin.calibrating.blocking_lock();
+        let measured = calibration::measure(&admin.engine, admin.state_dir.as_deref());
+        admin
+            .node
+            .with(|node| node.set_calibration(measured.clone()));
+        measured
+    });
+    measured.await.map(Json)
+}
+
+async fn list_policies(State(admin): Context) -> Json<PolicyList> {
+    Json(admin.node.with(|node| {
+        let policies = node.broker().policies();
+        let workloads = policies
+            .workloads
+            .iter()
+            .map(|(workload, policy)| WorkloadPolicy {
+                namespace: workload.namespace.clone(),
+                workload: workload.name.clone(),
+                policy: policy.clone(),
+            });
+        PolicyList {
+            default: policies.default.clone(),
+            workloads: workloads.collect(),
+        }
+    }))
+}
+
+async fn get_default(State(admin): Context) -> Json<Policy> {
+    Json(
+        admin
+            .node
+            .with(|node| node.broker().policies().default.clone()),
+    )
+}
+
+async fn put_default(State(admin): Context, body: Bytes) -> Answer<Json<Policy>> {
+    let policy = read_policy(&body)?;
+    admin
+        .node
+        .with(|node| node.edit_policies(|policies| policies.default = policy.clone()));
+    tracing::info!("the default policy was set");
+    Ok(Json(policy))
+}
+
+async fn reset_default(State(admin): Context) -> StatusCode {
+    admin
+        .node
+        .with(|node| node.edit_policies(|policies| policies.default = admin.first_policy.clone()));
+    tracing::info!("the default policy was reset");
+    StatusCode::NO_CONTENT
+}
+
+type WorkloadPath = Path<(String, String)>;
+
+fn workload_at(Path((namespace, name)): WorkloadPath) -> Answer<Qualified> {
+    Qualified::new(&namespace, &name).map_err(bad_request)
+}
+
+/// An empty body is more likely a forgotten file than a wish for the defaults.
+fn read_policy(body: &[u8]) -> Answer<Policy> {
+    if body.is_empty() {
+        return Err(bad_request(
+            "the body is empty; send a policy, or {} for the defaults",
+        ));
+    }
+    policy::parse(body).map_err(bad_request)
+}
+
+async fn get_policy(State(admin): Context, path: WorkloadPath) -> Answer<Json<Policy>> {
+    let workload = workload_at(path)?;
+    let policy = admin
+        .node
+        .with(|node| node.broker().policies().workloads.get(&workload).cloned());
+    let missing = || format!("{workload} has no policy of its own; see /v1/policies/default");
+    policy
+        .map(Json)
+        .ok_or_else(|| Refusal(StatusCode::NOT_FOUND, missing()))
+}
+
+async fn put_policy(
+    State(admin): Context,
+    path: WorkloadPath,
+    body: Bytes,
+) -> Answer<Json<Policy>> {
+    let (workload, policy) = (workload_at(path)?, read_policy(&body)?);
+    tracing::info!("the policy of {workload} was set");
+    admin.node.with(|node| {
+        node.edit_policies(|policies| policies.workloads.insert(workload, policy.clone()))
+    });
+    Ok(Json(policy))
+}
+
+async fn delete_policy(State(admin): Context, path: WorkloadPath) -> Answer<StatusCode> {
+    let workload = workload_at(path)?;
+    admin
+        .node
+        .with(|node| node.edit_policies(|policies| policies.workloads.remove(&workload)));
+    tracing::info!("the policy of {workload} was removed");
+    Ok(StatusCode::NO_CONTENT)
+}
+
+async fn watch_identities(State(admin): Context) -> Answer<impl IntoResponse> {
+    if admin.gate.mode() != IdentityMode::Agent {
+        let message = "this sidecar identifies processes itself; start it with --identity agent";
+        return Err(Refusal(StatusCode::CONFLICT, message.to_owned()));
+    }
+    let mut questions = admin.gate.watch();
+    let lines = futures_util::stream::poll_fn(move |context| {
+        let line = |question| Ok::<_, Infallible>(format!("{}\n", serde_json::json!(question)));
+        questions
+            .poll_recv(context)
+            .map(|question| question.map(line))
+    });
+    Ok((
+        [(header::CONTENT_TYPE, "application/x-ndjson")],
+        Body::from_stream(lines),
+    ))
+}
+
+async fn answer_identity(
+    State(admin): Context,
+    Path(id): Path<String>,
+    body: Bytes,
+) -> Answer<StatusCode> {
+    let answer: IdentityAnswer = serde_json::from_slice(&body).map_err(bad_request)?;
+    if !admin
+        .gate
+        .answer(&id, answer.into_verdict().map_err(bad_request)?)
+    {
+        let message =
+            format!("no process is waiting as {id:?}; it was answered, or it waited too long");
+        return Err(Refusal(StatusCode::NOT_FOUND, message));
+    }
+    Ok(StatusCode::NO_CONTENT)
+}

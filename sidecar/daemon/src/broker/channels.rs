@@ -1,0 +1,444 @@
+//! Keeps one channel between each client and each replica that it may call.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::{Duration, Instant};
+
+use memlane_wire::control::{ChannelId, ChannelInfo, Delivery, EndpointId, ToProcess};
+use memlane_wire::frame::Direction;
+use memlane_wire::{Code, Fault};
+
+use super::endpoints::Role;
+use super::ledger::Scope;
+use super::{Broker, Effect, EndpointKey, PodKey, ProcessId, SegmentId};
+use crate::names::{self, Qualified};
+
+/// Keeps a peer that breaks every channel from keeping the sidecar busy.
+pub(super) const BACKOFF: Duration = Duration::from_secs(3);
+/// How long a replaced channel may go on. Without an end, a client could ignore a change to `isolated`.
+pub(super) const DRAIN_LIMIT: Duration = Duration::from_secs(300);
+pub(super) const RINGS_PER_POD: usize = 2048;
+const RINGS_PER_NODE: usize = 8192;
+
+/// One side of a channel. It stays on record after its process has gone.
+#[derive(Clone, Debug)]
+pub struct End {
+    pub process: ProcessId,
+    pub pod: PodKey,
+    pub pid: u32,
+}
+
+#[derive(Debug)]
+pub struct Channel {
+    /// An end that has not been presented since a restart is described on its peer's word.
+    pub info: ChannelInfo,
+    pub service: Qualified,
+    pub client: Option<End>,
+    pub replica: Option<End>,
+    pub drain_deadline: Option<Instant>,
+}
+
+impl Channel {
+    pub fn client_key(&self) -> Option<EndpointKey> {
+        self.client
+            .as_ref()
+            .map(|end| (end.process, self.info.client))
+    }
+
+    fn replica_key(&self) -> Option<EndpointKey> {
+        self.replica
+            .as_ref()
+            .map(|end| (end.process, self.info.replica))
+    }
+
+    pub fn ends(&self) -> impl Iterator<Item = &End> {
+        self.client.iter().chain(&self.replica)
+    }
+}
+
+impl Broker {
+    pub fn channels(&self) -> impl Iterator<Item = &ChannelInfo> {
+        self.channels.values().map(|channel| &channel.info)
+    }
+
+    /// An end says that its channel closed. Returns the channel, if `process` is an end of it.
+    pub fn closed(
+        &mut self,
+        process: ProcessId,
+        id: ChannelId,
+        now: Instant,
+    ) -> Option<ChannelInfo> {
+        let channel = self.channels.get(&id)?;
+        let info = channel
+            .ends()
+            .any(|end| end.process == process)
+            .then(|| channel.info.clone())?;
+        // The relay may still be passing on a departed server's last replies, and reports the end itself.
+        if info.delivery == Delivery::Shared {
+            self.broke(id, now);
+        }
+        Some(info)
+    }
+
+    /// The channel is over, or could not be made.
+    pub fn broke(&mut self, id: ChannelId, now: Instant) {
+        let Some(channel) = self.end_channel(id) else {
+            return;
+        };
+        if let (Some(client), Some(replica)) = (channel.client_key(), channel.replica_key())
+            && channel.drain_deadline.is_none()
+        {
+            self.backoffs.insert((client, replica), now + BACKOFF);
+        }
+        self.reconcile(&channel.service, now);
+    }
+
+    /// Takes note of a channel that an earlier sidecar made, and says which way this end sends.
+    pub fn resume(
+        &mut self,
+        process: ProcessId,
+        endpoint: EndpointId,
+        info: ChannelInfo,
+    ) -> Option<Direction> {
+        let id = info.id;
+        let Some(direction) = self.accept_end(process, endpoint, info) else {
+            let message = "the sidecar restarted and could not take this channel back; call again";
+            let fault = Fault::new(Code::PeerLost, message);
+            self.send(process, ToProcess::Revoke { channel: id, fault });
+            return None;
+        };
+        if direction == Direction::Request && self.channels[&id].drain_deadline.is_some() {
+            self.send(process, ToProcess::Drain { channel: id });
+        }
+        self.introduce_ends(id);
+        Some(direction)
+    }
+
+    /// Counts a ring that came with a resumed channel.
+    pub fn adopt_ring(&mut self, process: ProcessId) -> SegmentId {
+        let id = SegmentId(self.next_id());
+        if let Some(process) = self.processes.get(&process) {
+            self.rings.insert(id, &process.member.pod);
+        }
+        id
+    }
+
+    /// When [`Self::tick`] next has something to do.
+    pub fn next_deadline(&self) -> Option<Instant> {
+        let drains = self
+            .channels
+            .values()
+            .filter_map(|channel| channel.drain_deadline);
+        drains.chain(self.backoffs.values().copied()).min()
+    }
+
+    pub fn tick(&mut self, now: Instant) {
+        self.backoffs.retain(|_, until| *until > now);
+        self.reconcile_all(now);
+    }
+
+    pub(super) fn reconcile_all(&mut self, now: Instant) {
+        self.short_of_rings = false;
+        let registered = self.endpoints.values().map(|endpoint| &endpoint.service);
+        let open = self.channels.values().map(|channel| &channel.service);
+        for service in registered.chain(open).cloned().collect::<BTreeSet<_>>() {
+            self.reconcile(&service, now);
+        }
+    }
+
+    /// Brings the channels of `service` in line with its endpoints and their policies.
+    pub(super) fn reconcile(&mut self, service: &Qualified, now: Instant) {
+        let outdated = self.recheck(service, now);
+        self.open_missing(service);
+        // After the replacements, so that a client always has a channel to call on.
+        for channel in outdated {
+            if let Some((client, _)) = self.channels[&channel].client_key() {
+                self.send(client, ToProcess::Drain { channel });
+            }
+        }
+    }
+
+    /// No one is left to report these channels closed.
+    pub(super) fn end_abandoned_channels(&mut self) {
+        let is_registered =
+            |key: Option<_>| key.is_some_and(|key| self.endpoints.contains_key(&key));
+        let abandoned = self.channels.values().filter(|channel| {
+            !is_registered(channel.client_key()) && !is_registered(channel.replica_key())
+        });
+        for id in abandoned.map(|channel| channel.info.id).collect::<Vec<_>>() {
+            self.end_channel(id);
+        }
+    }
+
+    /// Revokes what is no longer allowed, and returns the channels whose delivery has just changed.
+    /// A channel with only one end presented is checked too, or its other end could dodge the check.
+    fn recheck(&mut self, service: &Qualified, now: Instant) -> Vec<ChannelId> {
+        let (mut outdated, mut revoked) = (Vec::new(), Vec::new());
+        for channel in self
+            .channels
+            .values()
+            .filter(|channel| channel.service == *service)
+        {
+            let info = &channel.info;
+            match (
+                self.admit(service, &info.caller, &info.server),
+                channel.drain_deadline,
+            ) {
+                (Err(fault), _) => revoked.push((info.id, fault)),
+                (Ok(delivery), None) if delivery != info.delivery => outdated.push(info.id),
+                (Ok(_), Some(deadline)) if deadline <= now => {
+                    let message = format!(
+                        "the delivery to {service} changed {} s ago, and its old channel was closed \
+                         with calls unanswered; call again",
+                        DRAIN_LIMIT.as_secs()
+                    );
+                    revoked.push((info.id, Fault::new(Code::PeerLost, message)));
+                }
+                (Ok(_), _) => {}
+            }
+        }
+        for (channel, fault) in revoked {
+            for process in self.channels[&channel]
+                .ends()
+                .map(|end| end.process)
+                .collect::<Vec<_>>()
+            {
+                self.send(
+                    process,
+                    ToProcess::Revoke {
+                        channel,
+                        fault: fault.clone(),
+                    },
+                );
+            }
+            self.end_channel(channel);
+        }
+        for id in &outdated {
+            self.channels
+                .entry(*id)
+                .and_modify(|c| c.drain_deadline = Some(now + DRAIN_LIMIT));
+        }
+        outdated
+    }
+
+    fn open_missing(&mut self, service: &Qualified) {
+        // Each end's view is kept apart, because after a restart only one may have presented it.
+        let (mut client_has, mut replica_has) = (BTreeSet::new(), BTreeSet::new());
+        for channel in self.channels.values() {
+            if channel.service == *service && channel.drain_deadline.is_none() {
+                client_has.extend(channel.client_key().map(|key| (key, channel.info.replica)));
+                replica_has.extend(channel.replica_key().map(|key| (key, channel.info.client)));
+            }
+        }
+        let (mut clients, mut replicas) = (Vec::new(), BTreeMap::new());
+        for (key, endpoint) in &self.endpoints {
+            match endpoint.role {
+                _ if endpoint.service != *service || self.is_presenting(key.0) => {}
+                Role::Client { .. } => clients.push(*key),
+                Role::Replica { draining } => drop(replicas.insert(*key, draining)),
+            }
+        }
+
+        for client in clients {
+            let (mut reachable, mut obstacle) = (false, None);
+            for (&replica, &draining) in &replicas {
+                if client_has.contains(&(client, replica.1)) {
+                    reachable = true;
+                } else if !draining && !replica_has.contains(&(replica, client.1)) {
+                    match self.open(service, client, replica) {
+                        Ok(()) => reachable = true,
+                        Err(fault) => obstacle = Some(fault),
+                    }
+                }
+            }
+            self.set_obstacle(client, obstacle.filter(|_| !reachable));
+        }
+    }
+
+    /// Opens a channel now, or when the pair's back-off is over.
+    fn open(
+        &mut self,
+        service: &Qualified,
+        client: EndpointKey,
+        replica: EndpointKey,
+    ) -> Result<(), Fault> {
+        let [caller, server] = [client, replica].map(|(id, _)| self.processes[&id].member.clone());
+        let delivery = self.admit(service, &caller.identity, &server.identity)?;
+        if self.backoffs.contains_key(&(client, replica)) {
+            return Ok(());
+        }
+        let count = if delivery == Delivery::Shared { 2 } else { 4 };
+        if self.rings.of(&caller.pod) + count > RINGS_PER_POD
+            || self.rings.total() + count > RINGS_PER_NODE
+        {
+            self.short_of_rings = true;
+            let message = format!(
+                "there is no room for a channel to {service}: a pod may have {RINGS_PER_POD} rings \
+                 and the node {RINGS_PER_NODE}; close some clients"
+            );
+            return Err(Fault::new(Code::Unavailable, message));
+        }
+        let rings: Vec<_> = (0..count).map(|_| SegmentId(self.next_id())).collect();
+        rings
+            .iter()
+            .for_each(|ring| self.rings.insert(*ring, &caller.pod));
+
+        let info = ChannelInfo {
+            id: unguessable(),
+            version: caller.version.min(server.version),
+            service: service.to_string(),
+            delivery,
+            client: client.1,
+            caller: caller.identity,
+            replica: replica.1,
+            server: server.identity,
+        };
+        let channel = Channel {
+            info: info.clone(),
+            service: service.clone(),
+            client: Some(End {
+                process: client.0,
+                pod: caller.pod,
+                pid: caller.pid,
+            }),
+            replica: Some(End {
+                process: replica.0,
+                pod: server.pod,
+                pid: server.pid,
+            }),
+            drain_deadline: None,
+        };
+        self.channels.insert(info.id, channel);
+        self.introduce_ends(info.id);
+        self.effects.push_back(Effect::Open {
+            channel: info,
+            client: client.0,
+            replica: replica.0,
+            rings,
+        });
+        Ok(())
+    }
+
+    fn set_obstacle(&mut self, client: EndpointKey, fault: Option<Fault>) {
+        if let Some(Role::Client { obstacle }) =
+            self.endpoints.get_mut(&client).map(|e| &mut e.role)
+            && *obstacle != fault
+        {
+            obstacle.clone_from(&fault);
+            self.send(
+                client.0,
+                ToProcess::Obstacle {
+                    endpoint: client.1,
+                    fault,
+                },
+            );
+        }
+    }
+
+    /// Records a presented end under the identity that this sidecar established for it.
+    fn accept_end(
+        &mut self,
+        process: ProcessId,
+        endpoint: EndpointId,
+        info: ChannelInfo,
+    ) -> Option<Direction> {
+        let member = self
+            .member(process)
+            .filter(|_| self.is_presenting(process))?
+            .clone();
+        let registered = self.endpoints.get(&(process, endpoint))?;
+        let service = registered.service.clone();
+        let (direction, claimed, peer) = match registered.role {
+            Role::Client { .. } => (Direction::Request, info.client, &info.server),
+            Role::Replica { .. } => (Direction::Reply, info.replica, &info.caller),
+        };
+        let presented = self
+            .channels
+            .values()
+            .flat_map(Channel::ends)
+            .filter(|end| end.pod == member.pod)
+            .count();
+        let plausible = claimed == endpoint
+            && info.delivery == Delivery::Shared
+            && info.service == service.to_string()
+            && [&peer.namespace, &peer.workload]
+                .iter()
+                .all(|name| names::check(name).is_ok())
+            && presented < RINGS_PER_NODE;
+        if !plausible {
+            return None;
+        }
+
+        let agreed = (info.client, info.replica, info.delivery, service.clone());
+        let fresh = Channel {
+            info,
+            service,
+            client: None,
+            replica: None,
+            drain_deadline: None,
+        };
+        let channel = self.channels.entry(fresh.info.id).or_insert(fresh);
+        if agreed
+            != (
+                channel.info.client,
+                channel.info.replica,
+                channel.info.delivery,
+                channel.service.clone(),
+            )
+        {
+            return None;
+        }
+        let (end, identity) = match direction {
+            Direction::Request => (&mut channel.client, &mut channel.info.caller),
+            Direction::Reply => (&mut channel.replica, &mut channel.info.server),
+        };
+        if end.as_ref().is_some_and(|end| end.pod != member.pod) {
+            return None;
+        }
+        *end = Some(End {
+            process,
+            pod: member.pod,
+            pid: member.pid,
+        });
+        *identity = member.identity;
+        Some(direction)
+    }
+
+    /// Once both ends are known, the client pays for the replies, and the replica can map its requests.
+    fn introduce_ends(&mut self, id: ChannelId) {
+        let channel = &self.channels[&id];
+        let (Some(client), Some(replica)) = (&channel.client, &channel.replica) else {
+            return;
+        };
+        for replies in self.ledger.in_scope(Scope::Channel(id)) {
+            replies.payer = client.pod.clone();
+        }
+        if channel.info.delivery == Delivery::Shared {
+            for requests in self
+                .ledger
+                .in_scope(Scope::Client((client.process, channel.info.client)))
+            {
+                requests.peers.insert(replica.pod.clone());
+            }
+        }
+    }
+
+    fn end_channel(&mut self, id: ChannelId) -> Option<Channel> {
+        let channel = self.channels.remove(&id)?;
+        // Whatever their writer says, these are of no more use to the client that paid for them.
+        self.ledger
+            .in_scope(Scope::Channel(id))
+            .for_each(|entry| entry.writer = None);
+        self.effects.push_back(Effect::End(channel.info.clone()));
+        Some(channel)
+    }
+}
+
+/// Knowing a channel's id is what lets an end present it after a restart.
+fn unguessable() -> u64 {
+    let mut bytes = [0; 8];
+    rustix::io::retry_on_intr(|| {
+        rustix::rand::getrandom(&mut bytes, rustix::rand::GetRandomFlags::empty())
+    })
+    .expect("the kernel has random numbers");
+    u64::from_ne_bytes(bytes)
+}

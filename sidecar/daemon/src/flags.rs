@@ -1,0 +1,110 @@
+//! The command line.
+
+use std::path::PathBuf;
+
+use clap::{Args, Parser, Subcommand, ValueEnum};
+use tracing::level_filters::LevelFilter;
+
+use crate::api::{HugepageMode, IdentityMode};
+use crate::calibration;
+use crate::quantity::Quantity;
+
+/// Owns a node's shared memory, and connects its clients to its servers.
+#[derive(Debug, Parser)]
+#[command(
+    name = "memlane-sidecar",
+    version,
+    args_conflicts_with_subcommands = true
+)]
+pub struct Flags {
+    #[command(subcommand)]
+    pub command: Option<Command>,
+    #[command(flatten)]
+    pub serve: Serve,
+    /// What to log on standard error: off, error, warn, info or debug
+    #[arg(long, global = true, value_name = "LEVEL", default_value = "info")]
+    pub log: LevelFilter,
+}
+
+#[derive(Debug, Subcommand)]
+pub enum Command {
+    /// Measure this node, store the result for the next start, and print it as JSON
+    Calibrate(State),
+}
+
+#[derive(Debug, Args)]
+pub struct Serve {
+    /// Where applications connect [default: $MEMLANE_SOCKET, else in $XDG_RUNTIME_DIR/memlane or /tmp/memlane-UID]
+    #[arg(long, value_name = "PATH")]
+    socket: Option<PathBuf>,
+    /// Where the admin API listens [default: $MEMLANE_ADMIN_SOCKET, else admin.sock beside the socket]
+    #[arg(long, value_name = "PATH")]
+    admin_socket: Option<PathBuf>,
+    /// The most shared memory that payloads may take. Nothing is reserved up front
+    #[arg(long, value_name = "SIZE", default_value = "8Gi", value_parser = pool_size)]
+    pub memory: Quantity,
+    /// Whether payloads use hugepages; auto falls back to ordinary pages, and says why
+    #[arg(long, value_name = "MODE", default_value = "auto")]
+    pub hugepages: HugepageMode,
+    /// The default policy, in YAML or JSON
+    #[arg(long, value_name = "FILE")]
+    pub policy: Option<PathBuf>,
+    #[command(flatten)]
+    pub state: State,
+    /// Whether to measure the node when no stored calibration fits it; off keeps built-in figures
+    #[arg(long, value_name = "MODE", default_value = "auto")]
+    pub calibration: CalibrationMode,
+    /// Who may connect: local admits this user, and agent asks over the admin socket
+    #[arg(long, value_name = "MODE", default_value = "local")]
+    pub identity: IdentityMode,
+    /// With local identity, more users that may connect
+    #[arg(long, value_name = "UID", value_delimiter = ',')]
+    pub allow_uid: Vec<u32>,
+    /// Exit when standard input closes, so that a parent's death leaves no sidecar behind
+    #[arg(long)]
+    pub exit_with_stdin: bool,
+}
+
+#[derive(Debug, Args)]
+pub struct State {
+    /// Where the calibration is kept [default: $XDG_STATE_HOME/memlane or ~/.local/state/memlane]
+    #[arg(long, value_name = "DIR")]
+    state_dir: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub enum CalibrationMode {
+    Auto,
+    Off,
+}
+
+impl Serve {
+    pub fn socket(&self) -> PathBuf {
+        self.socket
+            .clone()
+            .unwrap_or_else(memlane_wire::control::default_socket)
+    }
+
+    pub fn admin_socket(&self) -> PathBuf {
+        let variable = std::env::var_os("MEMLANE_ADMIN_SOCKET").filter(|value| !value.is_empty());
+        let chosen = self.admin_socket.clone().or(variable.map(PathBuf::from));
+        chosen.unwrap_or_else(|| self.socket().with_file_name("admin.sock"))
+    }
+}
+
+impl State {
+    pub fn directory(&self) -> Option<PathBuf> {
+        self.state_dir
+            .clone()
+            .or_else(calibration::default_state_dir)
+    }
+}
+
+fn pool_size(text: &str) -> Result<Quantity, String> {
+    match text.parse()? {
+        size @ Quantity(bytes) if bytes < memlane_wire::segment::HUGE_PAGE as u64 => Err(format!(
+            "{size} is below the smallest segment; write 2Mi or more"
+        )),
+        size => Ok(size),
+    }
+}

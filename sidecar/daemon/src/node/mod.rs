@@ -1,0 +1,262 @@
+//! Carries out the broker's decisions: everything that involves a descriptor.
+
+mod channels;
+mod meters;
+mod segments;
+
+use std::collections::{BTreeMap, HashMap};
+use std::convert::Infallible;
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::{Arc, Mutex};
+use std::time::Instant;
+
+use memlane_engine::{Calibration, Engine};
+use memlane_wire::Fault;
+use memlane_wire::control::{ToProcess, ToSidecar};
+use tokio::io::unix::AsyncFd;
+use tokio::sync::{mpsc, watch};
+
+use self::meters::Meters;
+use crate::RELEASE;
+use crate::api::{CalibrationSource, ChannelStatus, PoolStatus, WorkloadStatus};
+use crate::broker::{Broker, Effect, Member, ProcessId, SegmentId};
+use crate::connection::{Outbox, register};
+use crate::notice::Notice;
+use crate::policy::Policies;
+use crate::pool::{Pool, Watch, Watcher};
+use crate::relay::{self, Relay};
+
+pub struct Node {
+    broker: Broker,
+    pool: Arc<Pool>,
+    watcher: Watcher,
+    watches: BTreeMap<Watch, SegmentId>,
+    outboxes: HashMap<ProcessId, Outbox>,
+    meters: Meters,
+    engine: Engine,
+    calibration: (Calibration, CalibrationSource),
+    relay: Relay,
+    /// When the broker next wants a tick.
+    deadline: watch::Sender<Option<Instant>>,
+    failures: Notice,
+    violations: Notice,
+}
+
+/// The node, for the tasks of one runtime.
+#[derive(Clone)]
+pub struct SharedNode(Arc<Mutex<Node>>);
+
+impl SharedNode {
+    /// Also returns the node's upkeep, which must be awaited for as long as the node is used.
+    pub fn start(
+        broker: Broker,
+        pool: Pool,
+        engine: Engine,
+        calibration: (Calibration, CalibrationSource),
+    ) -> io::Result<(Self, impl Future<Output = io::Result<Infallible>>)> {
+        engine.set_calibration(calibration.0.clone());
+        let (relay_events, from_relay) = mpsc::unbounded_channel();
+        let relay = Relay::start(engine.clone(), move |event| drop(relay_events.send(event)))?;
+        let watcher = Watcher::new()?;
+        let frees = register(watcher.as_fd().try_clone_to_owned()?)?;
+        let (deadline, deadlines) = watch::channel(None);
+        let node = Self(Arc::new(Mutex::new(Node {
+            broker,
+            pool: Arc::new(pool),
+            watcher,
+            watches: BTreeMap::new(),
+            outboxes: HashMap::new(),
+            meters: Meters::default(),
+            engine,
+            calibration,
+            relay,
+            deadline,
+            failures: Notice::default(),
+            violations: Notice::default(),
+        })));
+        Ok((node.clone(), node.upkeep(frees, from_relay, deadlines)))
+    }
+
+    /// Runs `act`, and then whatever the broker decided meanwhile.
+    pub fn with<T>(&self, act: impl FnOnce(&mut Node) -> T) -> T {
+        // After a panic the books cannot be trusted, and a restart rebuilds them.
+        let mut node = self.0.lock().unwrap_or_else(|_| std::process::abort());
+        let outcome = act(&mut node);
+        while let Some(effect) = node.broker.next_effect() {
+            match effect {
+                Effect::Send(process, message) => node.post(process, message, None),
+                Effect::Open {
+                    channel,
+                    client,
+                    replica,
+                    rings,
+                } => node.open(channel, client, replica, &rings),
+                Effect::End(channel) => node.end(&channel),
+                Effect::Allocate(order) => self.fill(Arc::clone(&node.pool), order),
+            }
+        }
+        let next = node.broker.next_deadline();
+        node.deadline
+            .send_if_modified(|deadline| std::mem::replace(deadline, next) != next);
+        outcome
+    }
+
+    async fn upkeep(
+        self,
+        frees: AsyncFd<OwnedFd>,
+        mut from_relay: mpsc::UnboundedReceiver<relay::Event>,
+        mut deadlines: watch::Receiver<Option<Instant>>,
+    ) -> io::Result<Infallible> {
+        loop {
+            let deadline = *deadlines.borrow_and_update();
+            let tick = tokio::time::sleep_until(deadline.unwrap_or_else(Instant::now).into());
+            tokio::select! {
+                ready = frees.readable() => {
+                    ready?.clear_ready();
+                    self.with(Node::reap);
+                }
+                Some(event) = from_relay.recv() => self.with(|node| node.relay_event(event)),
+                () = tick, if deadline.is_some() => self.with(|node| node.broker.tick(Instant::now())),
+                _ = deadlines.changed() => {}
+            }
+        }
+    }
+}
+
+impl Node {
+    pub fn join(&mut self, member: Member, outbox: Outbox) -> Result<ProcessId, Fault> {
+        let welcome = ToProcess::Welcome {
+            version: member.version,
+            release: RELEASE.to_owned(),
+            identity: member.identity.clone(),
+            settings: self.broker.policy(&member.identity).settings_json(),
+            calibration: serde_json::json!(self.calibration.0),
+        };
+        let process = self.broker.join(member)?;
+        outbox.post(welcome, Vec::new());
+        self.outboxes.insert(process, outbox);
+        Ok(process)
+    }
+
+    pub fn disconnect(&mut self, process: ProcessId) {
+        self.outboxes.remove(&process);
+        self.broker.disconnect(process, Instant::now());
+    }
+
+    /// Fails if the process broke the protocol, which ends its connection.
+    pub fn handle(
+        &mut self,
+        process: ProcessId,
+        message: ToSidecar,
+        attached: Option<BorrowedFd>,
+    ) -> io::Result<()> {
+        let now = Instant::now();
+        let attached =
+            || attached.ok_or_else(|| io::Error::other("a message lacks its descriptor"));
+        match message {
+            ToSidecar::Hello { .. } => return Err(io::Error::other("it said hello twice")),
+            ToSidecar::Connect { endpoint, service } => {
+                self.broker.connect(process, endpoint, &service, now)
+            }
+            ToSidecar::Serve { endpoint, service } => {
+                self.broker.serve(process, endpoint, &service, now)
+            }
+            ToSidecar::Draining { endpoint } => self.broker.drain(process, endpoint),
+            ToSidecar::Leave { endpoint } => self.broker.leave(process, endpoint, now),
+            ToSidecar::Resume { endpoint, channel } => {
+                self.resume(process, endpoint, channel, attached()?)?
+            }
+            ToSidecar::Own {
+                handle,
+                purpose,
+                retired,
+            } => {
+                if let Some(id) = self.identify(process, attached()?) {
+                    self.broker.own(process, handle, id, purpose, retired);
+                }
+            }
+            ToSidecar::Hold { handle } => {
+                if let Some(id) = self.identify(process, attached()?) {
+                    self.broker.hold(process, handle, id);
+                }
+            }
+            ToSidecar::Presented => self.broker.presented(process, now),
+            ToSidecar::Allocate {
+                handle,
+                purpose,
+                needed,
+                wanted,
+            } => {
+                self.reap();
+                self.broker
+                    .allocate(process, handle, purpose, needed, wanted);
+            }
+            ToSidecar::Retire { handle } => self.broker.retire(process, handle),
+            ToSidecar::Release { handle } => self.broker.release(process, handle),
+            ToSidecar::Closed { channel, violation } => {
+                if let (Some(channel), Some(violation)) =
+                    (self.broker.closed(process, channel, now), violation)
+                {
+                    self.report_violation(&channel, &violation);
+                }
+            }
+            ToSidecar::Unknown => {}
+        }
+        Ok(())
+    }
+
+    pub fn edit_policies<T>(&mut self, edit: impl FnOnce(&mut Policies) -> T) -> T {
+        let outcome = self.broker.edit_policies(Instant::now(), edit);
+        self.update_relay();
+        outcome
+    }
+
+    pub fn calibration(&self) -> &(Calibration, CalibrationSource) {
+        &self.calibration
+    }
+
+    pub fn set_calibration(&mut self, measured: Calibration) {
+        let message = ToProcess::Calibration {
+            calibration: serde_json::json!(measured),
+        };
+        self.outboxes
+            .values()
+            .for_each(|outbox| outbox.post(message.clone(), Vec::new()));
+        self.engine.set_calibration(measured.clone());
+        self.calibration = (measured, CalibrationSource::Measured);
+    }
+
+    pub fn broker(&self) -> &Broker {
+        &self.broker
+    }
+
+    pub fn pool_status(&mut self) -> PoolStatus {
+        self.reap();
+        self.broker
+            .pool_status(self.pool.hugepage_status(), self.pool.placement_problem())
+    }
+
+    pub fn channel_status(&self) -> Vec<ChannelStatus> {
+        self.broker
+            .channel_status(|channel| self.meters.traffic(channel.id))
+    }
+
+    pub fn workload_status(&self) -> Vec<WorkloadStatus> {
+        self.meters.workloads(self.broker.channels())
+    }
+
+    /// A message for a process that has gone is dropped, and its descriptors closed.
+    fn post(
+        &self,
+        process: ProcessId,
+        message: ToProcess,
+        descriptors: impl IntoIterator<Item = OwnedFd>,
+    ) {
+        if process == ProcessId::RELAY {
+            self.post_to_relay(message, descriptors.into_iter().next());
+        } else if let Some(outbox) = self.outboxes.get(&process) {
+            outbox.post(message, descriptors.into_iter().collect());
+        }
+    }
+}

@@ -1,0 +1,64 @@
+//! The part of a policy that a process applies itself.
+
+use memlane_engine::{self as engine, Polling, Strategy};
+use memlane_wire::to_usize;
+
+use super::Policy;
+use super::spec::{CacheInjection, EngineChoice, Mode, PollingStrategy};
+
+#[derive(serde::Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Settings {
+    mode: Option<Mode>,
+    pipeline_depth: Option<usize>,
+    engine: engine::EngineChoice,
+    copy_threads: Option<usize>,
+    offload_threshold: Option<usize>,
+    cache_injection: Option<bool>,
+    polling: Polling,
+}
+
+impl Policy {
+    pub fn settings<T: serde::de::DeserializeOwned>(&self) -> T {
+        serde_json::from_value(self.settings_json()).expect("the SDK reads its own settings")
+    }
+
+    fn resolve(&self) -> Settings {
+        Settings {
+            mode: match self.mode {
+                Mode::Auto => None,
+                Mode::Sync => Some(Mode::Sync),
+                Mode::Async => Some(Mode::Async),
+                Mode::Pipelined => Some(Mode::Pipelined),
+            },
+            pipeline_depth: self.pipeline_depth.0.map(|depth| depth.0 as usize),
+            engine: match self.engine {
+                EngineChoice::Auto => engine::EngineChoice::Auto,
+                EngineChoice::Cpu => engine::EngineChoice::Cpu,
+                EngineChoice::Dsa => engine::EngineChoice::Dsa,
+                EngineChoice::Gpu => engine::EngineChoice::Gpu,
+            },
+            copy_threads: self.copy_threads.0.map(|threads| threads.0 as usize),
+            offload_threshold: self.offload_threshold.0.map(|size| to_usize(size.0)),
+            cache_injection: match self.cache_injection {
+                CacheInjection::Auto => None,
+                CacheInjection::Always => Some(true),
+                CacheInjection::Never => Some(false),
+            },
+            polling: Polling {
+                strategy: match self.polling.strategy {
+                    PollingStrategy::Auto | PollingStrategy::Hybrid => Strategy::Hybrid,
+                    PollingStrategy::Spin => Strategy::Spin,
+                    PollingStrategy::Block => Strategy::Block,
+                },
+                spin_budget: self.polling.spin_budget.0.map(|budget| budget.0),
+                defer_fraction: self.polling.defer_fraction.0.map(|fraction| fraction.0),
+            },
+        }
+    }
+
+    /// The settings as the set-up protocol carries them.
+    pub fn settings_json(&self) -> serde_json::Value {
+        serde_json::json!(self.resolve())
+    }
+}

@@ -1,0 +1,145 @@
+//! Starts the sidecar, runs it, and stops it.
+
+use std::io::{self, Write};
+use std::path::Path;
+use std::sync::Arc;
+
+use memlane_engine::{Calibration, Config, Engine};
+use rustix::net::SocketType;
+use rustix::process::{Resource, Rlimit};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::oneshot;
+
+use crate::admin::Admin;
+use crate::api::{CalibrationSource, IdentityMode};
+use crate::broker::Broker;
+use crate::flags::{CalibrationMode, Serve};
+use crate::identity::Gate;
+use crate::listen::{Audience, listen};
+use crate::node::SharedNode;
+use crate::policy::{self, Policies, Policy};
+use crate::pool::Pool;
+use crate::{RELEASE, calibration, connection};
+
+/// Threads that allocate pages or calibrate. They start on demand and end when idle.
+const WORKERS: usize = 4;
+
+pub fn run(flags: &Serve) -> Result<(), String> {
+    if flags.identity == IdentityMode::Agent && !flags.allow_uid.is_empty() {
+        return Err(
+            "with --identity agent, the agent decides who connects; leave out --allow-uid".into(),
+        );
+    }
+    if flags.socket() == flags.admin_socket() {
+        return Err(
+            "the socket and the admin socket have the same path; change one of them".into(),
+        );
+    }
+    let policy = flags
+        .policy
+        .as_deref()
+        .map(read_policy)
+        .transpose()?
+        .unwrap_or_default();
+    raise_file_limit();
+    let mut builder = tokio::runtime::Builder::new_current_thread();
+    let runtime = builder
+        .enable_all()
+        .max_blocking_threads(WORKERS)
+        .thread_name("memlane-pool")
+        .build();
+    let runtime = runtime.map_err(|error| format!("cannot start: {error}"))?;
+    let outcome = runtime.block_on(serve(flags, policy));
+    runtime.shutdown_background();
+    outcome.map_err(|error| error.to_string())
+}
+
+async fn serve(flags: &Serve, policy: Policy) -> Result<(), Box<dyn std::error::Error>> {
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
+
+    // Listen first: whoever connects during calibration then waits instead of failing.
+    let socket = flags.socket();
+    let open_to_others = flags.identity == IdentityMode::Agent || !flags.allow_uid.is_empty();
+    let audience = if open_to_others {
+        Audience::Everyone
+    } else {
+        Audience::Owner
+    };
+    let (applications, _claim) = listen(&socket, SocketType::SEQPACKET, audience)?;
+    let (administrators, _admin_claim) =
+        listen(&flags.admin_socket(), SocketType::STREAM, Audience::Owner)?;
+
+    let pool = Pool::new(flags.hugepages)?;
+    let engine = Engine::new(Config::from_env());
+    let state_dir = flags.state.directory();
+    let calibration = match flags.calibration {
+        CalibrationMode::Auto => calibration::load_or_measure(&engine, state_dir.as_deref()),
+        CalibrationMode::Off => (Calibration::default(), CalibrationSource::BuiltIn),
+    };
+    let policies = Policies {
+        default: policy.clone(),
+        ..Policies::default()
+    };
+    let broker = Broker::new(flags.memory.0, policies);
+    let (node, upkeep) = SharedNode::start(broker, pool, engine.clone(), calibration)?;
+    let gate = Arc::new(Gate::new(flags.identity, &flags.allow_uid));
+    let admin = Admin::new(
+        node.clone(),
+        Arc::clone(&gate),
+        engine,
+        &socket,
+        state_dir,
+        policy,
+    );
+
+    tracing::info!(
+        "memlane-sidecar {RELEASE} is listening on {}, with a pool of {}",
+        socket.display(),
+        flags.memory
+    );
+    // Nobody need be reading.
+    let _ = writeln!(io::stdout(), "ready {}", socket.display());
+
+    let cause = tokio::select! {
+        _ = terminate.recv() => "SIGTERM",
+        _ = interrupt.recv() => "SIGINT",
+        () = end_of_stdin(), if flags.exit_with_stdin => "the end of standard input",
+        Err(error) = connection::accept(applications, node, gate) => return Err(error.into()),
+        Err(error) = admin.serve(administrators) => return Err(error.into()),
+        Err(error) = upkeep => return Err(error.into()),
+    };
+    tracing::info!("stopping at {cause}; shared channels carry on");
+    Ok(())
+}
+
+fn read_policy(path: &Path) -> Result<Policy, String> {
+    let bytes = std::fs::read(path).map_err(|error| error.to_string());
+    bytes
+        .and_then(|bytes| policy::parse(&bytes))
+        .map_err(|why| format!("policy {}: {why}", path.display()))
+}
+
+/// The usual soft limit of 1024 is there for programs that use `select`.
+fn raise_file_limit() {
+    let maximum = rustix::process::getrlimit(Resource::Nofile).maximum;
+    if let Err(error) = rustix::process::setrlimit(
+        Resource::Nofile,
+        Rlimit {
+            current: maximum,
+            maximum,
+        },
+    ) {
+        tracing::warn!("cannot raise the open-file limit ({error}); raise it with `ulimit -n`");
+    }
+}
+
+/// A thread reads it, because epoll refuses a file or `/dev/null`.
+async fn end_of_stdin() {
+    let (open, closed) = oneshot::channel::<()>();
+    std::thread::spawn(move || {
+        let _ = io::copy(&mut io::stdin(), &mut io::sink());
+        drop(open);
+    });
+    let _ = closed.await;
+}
