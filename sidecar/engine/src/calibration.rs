@@ -92,7 +92,7 @@ pub struct Calibration {
     pub fingerprint: String,
     /// One fit for each submission path.
     pub paths: Vec<PathFit>,
-    /// The largest copy that is faster through the cache than around it.
+    /// The largest payload that is copied and then read faster through the cache than around it.
     pub cache_crossover_bytes: usize,
     /// How much longer than asked a short sleep lasts, in nanoseconds.
     pub sleep_overshoot_ns: u64,

@@ -19,6 +19,8 @@ use crate::{
 
 /// A few cores saturate a socket's share of memory bandwidth; more only burn CPU.
 const AUTO_THREADS: usize = 4;
+/// The fence after non-temporal stores alone takes longer than a cached copy of less than this.
+const ALWAYS_CACHED: usize = 4096;
 
 /// What an engine may use. The default is whatever the process has.
 #[derive(Clone, Debug, Default)]
@@ -146,7 +148,13 @@ impl Engine {
             && self.0.pool.ensure_started().is_ok()
     }
 
-    /// Whether a copy of this size is faster through the cache than around it.
+    /// The default number of threads, less any that would take the caller's own CPU. A caller that
+    /// keeps working after [`Self::submit`] should ask for this many.
+    pub fn background_threads(&self) -> usize {
+        self.threads(None).min(self.cpus() - 1).max(1)
+    }
+
+    /// Whether a payload of this size is copied and then read faster through the cache than around it.
     #[inline]
     pub fn fits_cache(&self, bytes: usize) -> bool {
         bytes <= self.0.tuning.cache_crossover()
@@ -159,14 +167,17 @@ impl Engine {
     /// length, and nothing else uses a destination. After [`Error::Stalled`] that holds for ever.
     #[inline]
     pub unsafe fn run(&self, ops: &[Op], options: &Options) -> Result<Report, Error> {
-        let bytes = total_bytes(ops);
-        // SAFETY: the caller's promise.
-        unsafe {
-            match self.route(bytes, options) {
-                Ok(()) => self.run_on_device(ops, bytes, options),
-                Err(fallback) => self.run_on_cpu(ops, bytes, options, fallback),
-            }
+        if let &[Op::Copy { dst, src, len }] = ops
+            && len < ALWAYS_CACHED
+            && matches!(options.engine, EngineChoice::Auto | EngineChoice::Cpu)
+            && options.threshold.is_none_or(|threshold| len < threshold)
+        {
+            // SAFETY: the caller's promise.
+            unsafe { dst.copy_from_nonoverlapping(src, len) };
+            return Ok(Report::alone(true, None, Vec::new()));
         }
+        // SAFETY: the caller's promise.
+        unsafe { self.dispatch(ops, options) }
     }
 
     /// Queues a job and returns at once. `done` always runs on an engine thread, with no engine
@@ -221,8 +232,19 @@ impl Engine {
         }
     }
 
+    /// Everything but one tiny copy, kept out of line so that [`Self::run`] inlines.
+    unsafe fn dispatch(&self, ops: &[Op], options: &Options) -> Result<Report, Error> {
+        let bytes = total_bytes(ops);
+        // SAFETY: the caller's promise.
+        unsafe {
+            match self.route(bytes, options) {
+                Ok(()) => self.run_on_device(ops, bytes, options),
+                Err(fallback) => self.run_on_cpu(ops, bytes, options, fallback),
+            }
+        }
+    }
+
     /// `Ok` for the device. Otherwise the CPU, with the reason if that is a fallback.
-    #[inline]
     fn route(&self, bytes: usize, options: &Options) -> Result<(), Option<Fallback>> {
         match options.engine {
             EngineChoice::Cpu => Err(None),
@@ -247,7 +269,6 @@ impl Engine {
         }
     }
 
-    #[inline]
     fn above_threshold(&self, path: Path, bytes: usize, options: &Options) -> bool {
         bytes
             >= options
@@ -263,7 +284,6 @@ impl Engine {
         wanted.unwrap_or(AUTO_THREADS).clamp(1, self.cpus())
     }
 
-    #[inline]
     fn cpu_threads(&self, bytes: usize, options: &Options) -> usize {
         if self.above_threshold(Path::Workers, bytes, options) {
             self.threads(options.threads)
@@ -285,10 +305,8 @@ impl Engine {
         }
     }
 
-    #[inline]
     fn writer(&self, bytes: usize, options: &Options) -> Writer {
-        // The fence after non-temporal stores alone takes longer than caching a page.
-        if options.inject || bytes < 4096 {
+        if options.inject || bytes < ALWAYS_CACHED {
             Writer::CACHED
         } else {
             self.0.streaming
@@ -305,7 +323,6 @@ impl Engine {
         }
     }
 
-    #[inline]
     unsafe fn run_on_cpu(
         &self,
         ops: &[Op],
@@ -318,23 +335,13 @@ impl Engine {
             return unsafe { self.run_job(ops, bytes, options, Err(fallback)) };
         }
         let writer = self.writer(bytes, options);
-        let mut outcomes = Vec::new();
-        for op in ops {
-            match *op {
-                // SAFETY: the caller's promise. The commonest case stays inline.
-                Op::Copy { dst, src, len } => unsafe { writer.copy(dst, src, len) },
-                // SAFETY: the caller's promise.
-                _ => outcomes.extend(unsafe { writer.execute(op) }),
-            }
-        }
+        // SAFETY: the caller's promise.
+        let outcomes = ops
+            .iter()
+            .filter_map(|op| unsafe { writer.execute(op) })
+            .collect();
         writer.fence();
-        Ok(Report {
-            engine: EngineKind::Cpu,
-            threads: 1,
-            injected: writer.injects(),
-            fallback,
-            outcomes,
-        })
+        Ok(Report::alone(writer.injects(), fallback, outcomes))
     }
 
     unsafe fn run_on_device(

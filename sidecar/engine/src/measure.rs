@@ -4,10 +4,11 @@
 //! so that noise hits both, and each threshold is clamped to a range in which no choice is bad.
 
 use std::cell::Cell;
+use std::hint::black_box;
 use std::time::{Duration, Instant};
 
 use crate::calibration::Tuning;
-use crate::device::{Device, Request};
+use crate::device::{Device, DeviceError, Request};
 use crate::limits::spare_memory;
 use crate::{
     Buffer, Calibration, Engine, EngineChoice, EngineKind, Op, Options, Path, PathFit, Polling,
@@ -113,15 +114,10 @@ fn device_path(
     let copy = |op: &Op| {
         // SAFETY: the buffers outlive the call, and are leaked after a stall.
         let result = unsafe { device.execute(std::slice::from_ref(op), &request, &mut Vec::new()) };
-        stalled.set(matches!(
-            result,
-            Err(crate::device::DeviceError::Stalled(_))
-        ));
+        stalled.set(matches!(result, Err(DeviceError::Stalled(_))));
         result.is_ok()
     };
-    let samples = bench
-        .as_ref()?
-        .samples(sizes(4 * KIB, 4 * MIB, 4), Data::Cold, &copy);
+    let samples = bench.as_ref()?.samples(sizes(4 * KIB, 4 * MIB, 4), &copy);
     if stalled.get() {
         std::mem::forget(bench.take());
     }
@@ -229,53 +225,59 @@ impl<'a> Bench<'a> {
         }
     }
 
-    fn samples(&self, sizes: impl Iterator<Item = usize>, data: Data, copy: Copier) -> Vec<Sample> {
+    /// Times each size on data that is not in the cache, where cost is linear in size.
+    fn samples(&self, sizes: impl Iterator<Item = usize>, copy: Copier) -> Vec<Sample> {
         sizes
             .map_while(|bytes| {
                 Some(Sample {
                     bytes,
-                    ns: self.time(bytes, data, [copy])?[0],
+                    ns: self.time(bytes, Data::Cold, [copy])?[0],
                 })
             })
             .collect()
     }
 
+    /// Caching a copy is for its reader's sake, so the time includes reading the destination.
     fn cache_crossover(&self) -> Option<usize> {
-        let (cached, streaming) = (self.cpu(Some(1), true), self.cpu(Some(1), false));
-        // The reader gains from a cached copy too, so it keeps a near tie. Working down from the
-        // largest size, one disturbed measurement moves the answer by one step only.
-        let largest_first: Vec<usize> = sizes(2 * MIB, self.src.len() / 2, 2).collect();
-        for &len in largest_first.iter().rev() {
+        let [cached, streaming] = [true, false].map(|inject| {
+            let copy = self.cpu(Some(1), inject);
+            move |op: &Op| {
+                let copied = copy(op);
+                black_box(
+                    self.dst[..op.bytes()]
+                        .iter()
+                        .step_by(64)
+                        .fold(0, |all, byte| all | byte),
+                );
+                copied
+            }
+        });
+        // Within the cache the win is large, so a narrow one is noise. A loss gets a second try.
+        let wins = |len| {
             let [cached, streaming] = self.time(len, Data::Warm, [&cached, &streaming])?;
-            if cached <= streaming * 1.1 {
-                return Some(len);
+            Some(cached * 1.2 < streaming)
+        };
+        let (mut largest_win, mut len) = (MIB, 2 * MIB);
+        while wins(len)? || wins(len)? {
+            (largest_win, len) = (len, 2 * len);
+            if len > self.src.len() / 2 {
+                break;
             }
         }
-        (!largest_first.is_empty()).then_some(MIB)
+        // Halfway to the first loss, so that a round payload and its header fall on one side.
+        Some(largest_win + largest_win / 2)
     }
 
     fn cpu_paths(&self, crossover: usize) -> Vec<PathFit> {
         let cpu = |path, samples| fit(EngineKind::Cpu, path, samples);
-        let cached = self.samples(
-            sizes(64 * KIB, crossover, 2),
-            Data::Warm,
-            &self.cpu(Some(1), true),
-        );
-        let streaming = self.samples(
-            sizes(64 * KIB, SCRATCH, 4),
-            Data::Cold,
-            &self.cpu(Some(1), false),
-        );
+        let cached = self.samples(sizes(64 * KIB, 16 * MIB, 4), &self.cpu(Some(1), true));
+        let streaming = self.samples(sizes(64 * KIB, SCRATCH, 4), &self.cpu(Some(1), false));
         let mut fits: Vec<PathFit> = cpu(Path::Cached, cached)
             .into_iter()
             .chain(cpu(Path::Streaming, streaming))
             .collect();
         if self.engine.threads(None) > 1 {
-            let shared = self.samples(
-                sizes(2 * MIB, SCRATCH, 2),
-                Data::Cold,
-                &self.cpu(None, false),
-            );
+            let shared = self.samples(sizes(2 * MIB, SCRATCH, 2), &self.cpu(None, false));
             let threshold_bytes = self.worker_threshold(crossover);
             fits.extend(cpu(Path::Workers, shared).map(|fit| PathFit {
                 threshold_bytes,

@@ -52,6 +52,8 @@ impl Worker {
 struct State {
     schedule: Schedule,
     idle: Vec<Arc<Worker>>,
+    /// As the latest job gave it.
+    capacity: Capacity,
     started: usize,
     /// Workers that have been woken or started, and have not yet looked at the schedule.
     waking: usize,
@@ -65,8 +67,8 @@ pub(crate) struct Pool {
     state: Mutex<State>,
 }
 
-/// How many threads a pool may have, and on how many CPUs.
-#[derive(Clone, Copy, Debug)]
+/// How many workers may be awake, and on how many CPUs.
+#[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Capacity {
     pub workers: usize,
     pub cpus: usize,
@@ -96,7 +98,8 @@ impl Pool {
         state
             .schedule
             .push(LaneId::Tenant(tenant), Arc::new(job), Finish::Call(done));
-        self.recruit(state, capacity);
+        state.capacity = capacity;
+        self.recruit(state, 1);
     }
 
     /// Runs a job on the calling thread and whichever workers arrive in time. `wait` is given the
@@ -117,7 +120,8 @@ impl Pool {
         state
             .schedule
             .push(lane, Arc::clone(job), Finish::Wake(Arc::clone(&finished)));
-        self.recruit(state, capacity);
+        state.capacity = capacity;
+        self.recruit(state, 1);
 
         let mut last_span = 0;
         let mut state = lock(&self.state);
@@ -143,11 +147,17 @@ impl Pool {
         state.idle.drain(..).for_each(|worker| worker.alarm.set());
     }
 
-    /// Wakes or starts a worker for each vacancy, within `capacity`.
-    fn recruit(self: &Arc<Self>, mut state: MutexGuard<'_, State>, capacity: Capacity) {
+    /// Wakes or starts workers for the schedule's vacancies. `callers` is 1 on a caller's thread
+    /// and 0 on a worker's.
+    fn recruit(self: &Arc<Self>, mut state: MutexGuard<'_, State>, callers: usize) {
         let awake = state.started - state.idle.len();
+        let free_cpus = state.capacity.cpus.saturating_sub(awake + callers);
         let vacancies = state.schedule.vacancies().saturating_sub(state.waking);
-        let wanted = vacancies.min(capacity.workers.saturating_sub(awake));
+        // A worker that must share the caller's CPU could preempt it before `submit` returns. So
+        // that one is left for the first worker to wake, which also keeps the two apart.
+        let wanted = vacancies
+            .min(state.capacity.workers.saturating_sub(awake))
+            .min(free_cpus.max(1));
         let staying = state.idle.len().saturating_sub(wanted);
         let woken = state.idle.split_off(staying);
         state.waking += woken.len();
@@ -156,8 +166,8 @@ impl Pool {
             let _ = self.start_worker(&mut state);
         }
         drop(state);
-        for (others, worker) in (awake..).zip(woken.iter().rev()) {
-            if others + 1 < capacity.cpus {
+        for worker in woken {
+            if free_cpus > 0 {
                 worker.steer_away();
             }
             worker.alarm.set();
@@ -174,7 +184,7 @@ impl Pool {
         Ok(())
     }
 
-    fn work(&self) {
+    fn work(self: &Arc<Self>) {
         let worker = Arc::new(Worker {
             thread: gettid(),
             alarm: Latch::default(),
@@ -184,7 +194,7 @@ impl Pool {
             let mut state = lock(&self.state);
             state.waking -= 1;
             while let Some(claim) = state.schedule.claim() {
-                drop(state);
+                self.recruit(state, 0);
                 // SAFETY: whoever queued the job vouches for its buffers until it completes, and
                 // the schedule gives out each span once.
                 unsafe { claim.job.execute(claim.span) };

@@ -175,6 +175,24 @@ pub struct Report {
     pub outcomes: Vec<Outcome>,
 }
 
+impl Report {
+    /// The report of a job that the calling thread did by itself.
+    #[inline]
+    pub(crate) fn alone(
+        injected: bool,
+        fallback: Option<Fallback>,
+        outcomes: Vec<Outcome>,
+    ) -> Self {
+        Self {
+            engine: EngineKind::Cpu,
+            threads: 1,
+            injected,
+            fallback,
+            outcomes,
+        }
+    }
+}
+
 /// A job that could not be finished. An engine that is merely missing or broken is no error: the
 /// CPU does the work, and [`Report::fallback`] says so.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
