@@ -244,6 +244,11 @@ impl Engine {
         }
     }
 
+    /// Whether a job still holds the DSA queues, which then outlive the engine.
+    pub(crate) fn shares_device(&self) -> bool {
+        Arc::strong_count(&self.0.dsa) > 1
+    }
+
     /// `Ok` for the device. Otherwise the CPU, with the reason if that is a fallback.
     fn route(&self, bytes: usize, options: &Options) -> Result<(), Option<Fallback>> {
         match options.engine {

@@ -21,7 +21,6 @@ mod buffer;
 mod calibration;
 pub mod conformance;
 mod cpu;
-#[allow(dead_code)]
 mod device;
 pub mod dsa;
 mod engine;
@@ -35,7 +34,6 @@ mod options;
 mod pool;
 mod report;
 mod schedule;
-#[allow(dead_code)]
 mod wait;
 
 pub use buffer::Buffer;

@@ -149,7 +149,7 @@ impl fmt::Display for Fallback {
             ),
             Self::DsaPageFaults => (
                 "DSA kept faulting on the buffer's pages",
-                "keep the buffer resident, or enable block_on_fault on the queue",
+                "keep the buffer resident, with hugepages or mlock",
             ),
             Self::DsaUnsupported => (
                 "the DSA queue does not offer this operation",

@@ -1,61 +1,41 @@
-//! The Intel DSA back end.
+//! Intel's Data Streaming Accelerator, driven from user space, and a model of it.
+//!
+//! This driver has run against the model only, never on hardware.
+//!
+//! A job is routed to one or more devices (`driver`, `routing`) and cut into descriptors
+//! (`cutter`), which go to each device's queue a page at a time (`transfer`, `burst`, `queue`).
+//! Records become outcomes or resumed work (`results`). A queue that fails is closed, drained and
+//! tried again (`health`). All that touches the machine is behind `host`.
 
-use serde::{Deserialize, Serialize};
+mod burst;
+pub mod check;
+mod config;
+mod cost;
+mod cutter;
+mod descriptor;
+mod driver;
+mod fork;
+mod gate;
+mod health;
+mod host;
+mod instructions;
+mod kernel;
+mod model;
+mod pages;
+mod problem;
+mod queue;
+mod results;
+mod routing;
+mod status;
+mod sysfs;
+#[cfg(test)]
+mod tests;
+mod transfer;
 
-use crate::device::{Device, DeviceError, Request};
-use crate::{EngineKind, Fallback, Op, Outcome, Path};
-
-/// Where to look for queues.
-#[derive(Clone, Debug, Default)]
-pub struct DsaConfig {}
-
-impl DsaConfig {
-    /// The settings that the environment gives.
-    pub fn from_env() -> Self {
-        Self {}
-    }
-}
-
-/// The queues that were found.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
-pub struct DsaStatus {}
-
-pub(crate) struct Dsa;
-
-impl Dsa {
-    pub fn new(_: DsaConfig) -> Self {
-        Self
-    }
-
-    pub fn status(&self) -> DsaStatus {
-        DsaStatus {}
-    }
-}
-
-impl Device for Dsa {
-    fn kind(&self) -> EngineKind {
-        EngineKind::Dsa
-    }
-
-    fn ready(&self) -> Result<Path, Fallback> {
-        Err(Fallback::NoDsa)
-    }
-
-    fn paths(&self) -> Vec<Path> {
-        Vec::new()
-    }
-
-    fn fingerprint(&self) -> String {
-        String::new()
-    }
-
-    unsafe fn execute(
-        &self,
-        _: &[Op],
-        _: &Request<'_>,
-        _: &mut Vec<Outcome>,
-    ) -> Result<bool, DeviceError> {
-        Err(DeviceError::Declined(Fallback::NoDsa))
-    }
-}
+pub use config::{DsaConfig, Split};
+pub use cost::{SubmissionCost, submission_costs};
+pub(crate) use driver::Dsa;
+pub use model::ModelSettings;
+pub use problem::Problem;
+pub use status::{DsaStatus, QueueState, QueueStatus};
+pub use sysfs::{Limits, Mode, QueueName};
