@@ -1,7 +1,7 @@
 //! Packs a strided array in one pass.
 //!
 //! Dimensions that are contiguous in the source merge into longer *runs*. Long runs are copied one
-//! after another. Short ones are copied in two-dimensional tiles that fit the L1 cache, so that a
+//! after another. Short ones are copied in two-dimensional tiles that stay in the cache, so that a
 //! transpose uses every cache line that it loads.
 
 use std::ops::Range;
@@ -12,9 +12,10 @@ use crate::{Dim, Op};
 
 /// Runs of at least this many bytes need no tiling.
 const LONG_RUN: usize = 256;
-const TILE_BYTES: usize = 16 << 10;
-/// How many source lines a transposing tile keeps open.
-const TILE_WIDTH: usize = 64;
+const TILE_BYTES: usize = 64 << 10;
+/// How many source lines a transposing tile keeps open. Narrower tiles write rows too short for
+/// the hardware prefetcher.
+const TILE_WIDTH: usize = 256;
 
 /// A dimension, with its step in the source and in the destination.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -161,7 +162,8 @@ impl Plan {
             columns,
             first_column,
         );
-        // Three colour channels make a poor inner loop.
+        let pixel = Axis { len: 3, ..columns };
+        // A short axis makes a poor inner loop, unless it is unrolled as a pixel's channels are.
         let (outer, inner) = if columns.len < 8 && rows.len > columns.len {
             (columns, rows)
         } else {
@@ -170,6 +172,8 @@ impl Plan {
         // SAFETY: the tile lies within the array. A constant size turns each copy into one move.
         unsafe {
             match self.run {
+                1 if columns == pixel => copy_block(at, rows, pixel, 1),
+                4 if columns == pixel => copy_block(at, rows, pixel, 4),
                 1 => copy_block(at, outer, inner, 1),
                 2 => copy_block(at, outer, inner, 2),
                 3 => copy_block(at, outer, inner, 3),
