@@ -9,7 +9,7 @@ TORCH_VERSION := 2.14.1
 
 # Cargo packages whose binary of the same name goes into bin/.
 RUST_PROGRAMS := memlane-sidecar memlane-bench-ipc
-SUITES := rust loom go python torch install
+SUITES := rust loom dsa go python torch install
 LINTERS := rust go python shell
 
 VENV := .venv/bin
@@ -58,6 +58,9 @@ test-rust:
 test-loom:
 	RUSTFLAGS="--cfg loom" cargo test --locked --package memlane-wire --release --test loom \
 		--target-dir $(CARGO_TARGET_DIR)/loom
+
+test-dsa: programs cli
+	bin/memlane check dsa --model
 
 test-go: programs
 	go test ./...

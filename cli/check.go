@@ -8,5 +8,6 @@ func newCheckCommand() *cobra.Command {
 		Short: "Find what keeps memlane from working at its best, and how to fix it",
 		Args:  cobra.NoArgs,
 	}
+	cmd.AddCommand(newCheckDSACommand())
 	return cmd
 }

@@ -30,6 +30,8 @@ pub struct Flags {
 pub enum Command {
     /// Measure this node, store the result for the next start, and print it as JSON
     Calibrate(State),
+    /// Test this node's DSA queues, and print a report to paste into a bug
+    CheckDsa(crate::check_dsa::CheckDsa),
 }
 
 #[derive(Debug, Args)]

@@ -8,6 +8,7 @@ mod admin;
 mod api;
 mod broker;
 mod calibration;
+mod check_dsa;
 mod connection;
 mod flags;
 mod identity;
@@ -52,6 +53,10 @@ pub fn main(args: impl IntoIterator<Item = impl Into<OsString> + Clone>) -> u8 {
 
     let outcome = match flags.command {
         None => serve::run(&flags.serve),
+        Some(Command::CheckDsa(check)) => match check.run() {
+            Ok(passed) => return u8::from(!passed),
+            Err(error) => Err(error.to_string()),
+        },
         Some(Command::Calibrate(state)) => {
             let engine = Engine::new(Config::from_env());
             let calibration = calibration::measure(&engine, state.directory().as_deref());

@@ -1,6 +1,7 @@
 //! `memlane check dsa`: proves each queue, then runs the engine's conformance suite on them all.
 
 mod cases;
+mod text;
 
 use std::time::{Duration, Instant};
 
