@@ -19,7 +19,7 @@ use axum::{Json, Router};
 use memlane_engine::{Calibration, Engine};
 use tokio::net::UnixListener;
 
-use crate::api::{IdentityAnswer, IdentityMode, PolicyList, Problem, Status, WorkloadPolicy};
+use crate::api::{Failure, IdentityAnswer, IdentityMode, PolicyList, Status, WorkloadPolicy};
 use crate::identity::Gate;
 use crate::names::Qualified;
 use crate::node::SharedNode;
@@ -46,7 +46,7 @@ struct Refusal(StatusCode, String);
 
 impl IntoResponse for Refusal {
     fn into_response(self) -> Response {
-        (self.0, Json(Problem { error: self.1 })).into_response()
+        (self.0, Json(Failure { error: self.1 })).into_response()
     }
 }
 

@@ -1,5 +1,7 @@
 //! The admin API's types. They are its one schema: `admin.schema.json` and the Go types come from them.
 
+#[cfg(test)]
+mod schema;
 mod status;
 
 use schemars::JsonSchema;
@@ -123,7 +125,7 @@ pub struct PodIdentity {
 
 /// The body of every answer that is not a success.
 #[derive(Debug, Serialize, JsonSchema)]
-pub struct Problem {
+pub struct Failure {
     /// The cause and the remedy.
     pub error: String,
 }
