@@ -47,11 +47,11 @@ func findPython() (string, error) {
 func runProgram(cmd *cobra.Command, path string, args ...string) error {
 	child := exec.CommandContext(cmd.Context(), path, args...)
 	child.Stdin, child.Stdout, child.Stderr = cmd.InOrStdin(), cmd.OutOrStdout(), cmd.ErrOrStderr()
-	return supervise(child, func() {})
+	return supervise(child)
 }
 
-// supervise starts child, calls started, and waits, passing on any signal to stop.
-func supervise(child *exec.Cmd, started func()) error {
+// supervise runs child to its end, passing on any signal to stop.
+func supervise(child *exec.Cmd) error {
 	signals := make(chan os.Signal, 1)
 	signal.Notify(signals, syscall.SIGINT, syscall.SIGTERM)
 	defer close(signals)
@@ -66,7 +66,6 @@ func supervise(child *exec.Cmd, started func()) error {
 			_ = child.Process.Signal(received) // It fails only if the child has ended.
 		}
 	}()
-	started()
 
 	err := child.Wait()
 	var exit *exec.ExitError

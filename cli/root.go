@@ -45,6 +45,10 @@ func newRootCommand() *cobra.Command {
 		return fmt.Errorf("%w; see `%s --help`", err, cmd.CommandPath())
 	})
 	root.AddCommand(newBenchCommand())
+	root.AddCommand(newCalibrateCommand())
 	root.AddCommand(newCheckCommand())
+	root.AddCommand(newStatusCommand())
+	root.AddCommand(newUpCommand())
+	root.AddCommand(newVersionCommand())
 	return root
 }
