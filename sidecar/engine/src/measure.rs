@@ -51,29 +51,22 @@ pub(crate) fn calibrate(engine: &Engine, device: &dyn Device, tuning: &Tuning) -
     calibration
 }
 
-/// The processor's model, as far as the kernel tells it.
+/// The processor's model, as far as the kernel tells it. A VM may give all of them one name.
 pub(crate) fn processor() -> String {
-    use std::io::BufRead;
-    const KEYS: [&str; 6] = [
-        "model name",
-        "cpu family",
-        "model",
-        "cache size",
-        "CPU implementer",
-        "CPU part",
-    ];
-    let Ok(file) = std::fs::File::open("/proc/cpuinfo") else {
-        return std::env::consts::ARCH.into();
+    let info = std::fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
+    let field = |name: &str| {
+        let mut fields = info.lines().filter_map(|line| line.split_once(':'));
+        fields
+            .find(|(key, _)| key.trim() == name)
+            .map(|(_, value)| value.trim())
     };
-    let first_cpu = std::io::BufReader::new(file)
-        .lines()
-        .map_while(Result::ok)
-        .take_while(|line| !line.is_empty());
-    let values = first_cpu.filter_map(|line| {
-        let (key, value) = line.split_once(':')?;
-        KEYS.contains(&key.trim()).then(|| value.trim().to_owned())
-    });
-    values.collect::<Vec<_>>().join("/")
+    let numbers = ["cpu family", "model", "CPU implementer", "CPU part"];
+    let numbers: Vec<&str> = numbers.into_iter().filter_map(field).collect();
+    format!(
+        "{} ({})",
+        field("model name").unwrap_or(std::env::consts::ARCH),
+        numbers.join("/")
+    )
 }
 
 fn sleep_overshoot_ns() -> u64 {
@@ -112,6 +105,9 @@ fn device_path(
     };
     let stalled = Cell::new(false);
     let copy = |op: &Op| {
+        if stalled.get() {
+            return false;
+        }
         // SAFETY: the buffers outlive the call, and are leaked after a stall.
         let result = unsafe { device.execute(std::slice::from_ref(op), &request, &mut Vec::new()) };
         stalled.set(matches!(result, Err(DeviceError::Stalled(_))));
@@ -142,7 +138,8 @@ enum Data {
     Cold,
 }
 
-/// Runs one copy, and says whether it was done in the way being measured.
+/// Runs one copy, and says whether its time counts. A copy that a device declined, or finished
+/// only after a page fault, does not.
 type Copier<'a> = &'a dyn Fn(&Op) -> bool;
 
 struct Bench<'a> {
@@ -200,17 +197,20 @@ impl<'a> Bench<'a> {
                 let op = self.next_copy(len, data);
                 // The rival has just left the cache in its own favourite state.
                 if data == Data::Warm {
-                    copy(&op).then_some(())?;
+                    copy(&op);
                 }
                 let before = Instant::now();
-                copy(&op).then_some(())?;
-                times.push(before.elapsed());
+                if copy(&op) {
+                    times.push(before.elapsed());
+                }
             }
         }
-        Some(times.map(|mut times| {
-            times.sort_unstable();
-            times[times.len() / 4].as_nanos().max(1) as f64
-        }))
+        times.iter().all(|times| !times.is_empty()).then(|| {
+            times.map(|mut times| {
+                times.sort_unstable();
+                times[times.len() / 4].as_nanos().max(1) as f64
+            })
+        })
     }
 
     fn next_copy(&self, len: usize, data: Data) -> Op {

@@ -16,6 +16,8 @@ const TILE_BYTES: usize = 64 << 10;
 /// How many source lines a transposing tile keeps open. Narrower tiles write rows too short for
 /// the hardware prefetcher.
 const TILE_WIDTH: usize = 256;
+/// Lines a whole number of pages apart fall in one cache set, which holds only this many.
+const ALIASED_TILE_WIDTH: usize = 16;
 
 /// A dimension, with its step in the source and in the destination.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -221,10 +223,10 @@ fn take_tiling(run: usize, axes: &mut Vec<Axis>) -> Option<Tiling> {
         None => axes.pop().unwrap_or(Axis::SINGLE),
     };
     let runs = TILE_BYTES / run;
-    let widest = if densest.is_some() {
-        (runs / rows.len).max(TILE_WIDTH)
-    } else {
-        runs
+    let widest = match densest {
+        None => runs,
+        Some(_) if columns.src % 4096 == 0 => ALIASED_TILE_WIDTH,
+        Some(_) => (runs / rows.len).max(TILE_WIDTH),
     };
     let width = columns.len.min(widest);
     let height = (runs / width).clamp(1, rows.len);
