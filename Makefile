@@ -8,7 +8,7 @@ GOLANGCI_LINT_VERSION := v2.15.0
 TORCH_VERSION := 2.14.1
 
 # Cargo packages whose binary of the same name goes into bin/.
-RUST_PROGRAMS := memlane-sidecar memlane-bench-ipc
+RUST_PROGRAMS := memlane-sidecar memlane-bench-engine memlane-bench-ipc
 SUITES := rust loom dsa go python torch install
 LINTERS := rust go python shell
 

@@ -1,5 +1,6 @@
 //! `memlane bench engine`: every engine present, beside `memcpy`, in one run.
 
+mod devices;
 mod gather;
 mod matrix;
 mod rig;
@@ -12,9 +13,11 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use clap::{Parser, ValueEnum};
-use memlane_engine::{Calibration, Config, Engine, EngineStatus};
+use memlane_engine::dsa::{self, DsaConfig, ModelSettings, SubmissionCost};
+use memlane_engine::{Calibration, Config, CpuStatus, Engine};
 use serde::Serialize;
 
+use devices::Devices;
 use rig::Rig;
 
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
@@ -26,15 +29,44 @@ type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 struct Flags {
     #[command(flatten)]
     axes: matrix::Axes,
+    /// Also measure the software model of DSA, with settings as in MEMLANE_DSA_MODEL
+    #[arg(long, value_name = "SETTINGS", num_args = 0..=1, default_missing_value = "on")]
+    model: Option<ModelSettings>,
     /// How long to measure each row, in milliseconds
     #[arg(long, default_value_t = 60, value_parser = clap::value_parser!(u64).range(1..=60_000))]
     millis: u64,
+    /// What to measure
+    #[arg(
+        long,
+        value_enum,
+        value_delimiter = ',',
+        default_value = "copies,gathers,descriptors,targets"
+    )]
+    tables: Vec<Section>,
     /// Measure only the targets, and fail if one is missed
-    #[arg(long)]
+    #[arg(long, conflicts_with = "tables")]
     check: bool,
     /// Output format
     #[arg(short, long, value_enum, default_value_t = Format::Text)]
     output: Format,
+}
+
+impl Flags {
+    fn wants(&self, section: Section) -> bool {
+        if self.check {
+            section == Section::Targets
+        } else {
+            self.tables.contains(&section)
+        }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Section {
+    Copies,
+    Gathers,
+    Descriptors,
+    Targets,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -47,35 +79,75 @@ enum Format {
 #[serde(rename_all = "camelCase")]
 struct Results {
     version: u32,
-    engine: EngineStatus,
+    cpu: CpuStatus,
     calibration: Calibration,
-    rows: Vec<matrix::Row>,
+    copies: Vec<matrix::Row>,
     gathers: Vec<gather::Row>,
+    descriptors: Vec<SubmissionCost>,
     targets: Vec<targets::Target>,
+    /// Why an engine has no rows.
+    notes: Vec<String>,
 }
 
 fn measure(flags: &Flags) -> Result<Results> {
-    let engine = Engine::new(Config::from_env());
-    let calibration = engine.calibrate();
-    engine.set_calibration(calibration.clone());
+    let no_queues = DsaConfig {
+        queues: Some(Vec::new()),
+        ..DsaConfig::default()
+    };
+    let cpu = Engine::new(Config {
+        dsa: no_queues,
+        ..Config::default()
+    });
+    let calibration = cpu.calibrate();
+    cpu.set_calibration(calibration.clone());
     let mut rig = Rig::new(
         flags.axes.largest().max(targets::LARGE),
         Duration::from_millis(flags.millis),
     )?;
-    let (mut rows, mut gathers) = Default::default();
-    if !flags.check {
-        rows = matrix::measure(&mut rig, &engine, &flags.axes)?;
-        gathers = gather::measure(&mut rig, &engine)?;
-    }
-    let targets = targets::measure(&mut rig, &engine, &calibration)?;
-    Ok(Results {
+
+    let mut results = Results {
         version: 1,
-        engine: engine.status(),
+        cpu: cpu.status().cpu,
         calibration,
-        rows,
-        gathers,
-        targets,
-    })
+        copies: Vec::new(),
+        gathers: Vec::new(),
+        descriptors: Vec::new(),
+        targets: Vec::new(),
+        notes: Vec::new(),
+    };
+
+    let mut found = Vec::new();
+    if flags.wants(Section::Copies) || flags.wants(Section::Descriptors) {
+        let model = flags.model.clone().map(DsaConfig::with_model);
+        for config in std::iter::once(DsaConfig::from_env()).chain(model) {
+            let kind = if config.model.is_some() {
+                "dsa-model"
+            } else {
+                "dsa"
+            };
+            match Devices::find(config) {
+                Ok(devices) => found.push(devices),
+                Err(why) => results.notes.push(format!("No {kind} rows: {why}")),
+            }
+        }
+    }
+    if flags.wants(Section::Copies) {
+        eprintln!("Measuring. With the default lists this takes about a minute.");
+        results.copies = matrix::measure(&mut rig, &cpu, &found, &flags.axes)?;
+    }
+    if flags.wants(Section::Gathers) {
+        results.gathers = gather::measure(&mut rig, &cpu)?;
+    }
+    if flags.wants(Section::Descriptors) {
+        let costs = found
+            .into_iter()
+            .flat_map(|devices| dsa::submission_costs(devices.config));
+        results.descriptors = costs.collect();
+    }
+    if flags.wants(Section::Targets) {
+        results.targets = targets::measure(&mut rig, &cpu, &results.calibration)?;
+    }
+    Ok(results)
 }
 
 fn print(results: &Results, format: Format) -> Result<()> {
@@ -83,14 +155,20 @@ fn print(results: &Results, format: Format) -> Result<()> {
         Format::Json => serde_json::to_string_pretty(results)?,
         Format::Text => {
             let tables = [
-                matrix::table(&results.rows),
+                matrix::table(&results.copies),
                 gather::table(&results.gathers),
+                devices::table(&results.descriptors),
                 targets::table(&results.targets),
             ];
-            let tables = tables.into_iter().filter(|table| !table.is_empty());
-            tables.fold(results.calibration.fingerprint.clone(), |text, table| {
-                format!("{text}\n\n{table}")
-            })
+            let mut parts = vec![format!("Processor: {}", results.calibration.fingerprint)];
+            parts.extend(results.notes.iter().cloned());
+            parts.extend(
+                tables
+                    .iter()
+                    .filter(|table| !table.is_empty())
+                    .map(ToString::to_string),
+            );
+            parts.join("\n\n")
         }
     };
     match writeln!(io::stdout(), "{text}") {
@@ -117,10 +195,11 @@ fn run(flags: &Flags) -> Result<()> {
 }
 
 fn main() -> ExitCode {
+    let flags = Flags::parse();
     if cfg!(debug_assertions) {
         eprintln!("This build is not optimised, so its figures mean nothing. Use `make build`.");
     }
-    match run(&Flags::parse()) {
+    match run(&flags) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             eprintln!("memlane bench engine: {error}");

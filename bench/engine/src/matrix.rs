@@ -4,13 +4,14 @@ use clap::builder::{PossibleValuesParser, RangedU64ValueParser, TypedValueParser
 use memlane_engine::{Engine, EngineChoice, EngineKind, Fallback, Options, Polling, Strategy};
 use serde::Serialize;
 
+use crate::devices::Devices;
 use crate::rig::{self, Rig};
 use crate::table::{self, Table};
 use crate::{Result, size};
 
 /// A batch is skipped when it would move more than this, or than the largest size.
 const BATCH_BYTES: usize = 128 << 20;
-/// Below this, a second thread cannot wake before the first has finished.
+/// Smaller jobs are not shared between threads or devices.
 const SHARED_FROM: usize = 1 << 20;
 
 /// The values to measure, each a list with commas.
@@ -25,6 +26,9 @@ pub struct Axes {
     /// CPU threads; counts above the usable CPUs are left out
     #[arg(long, value_delimiter = ',', value_parser = count(), default_value = "1,2,4")]
     threads: Vec<usize>,
+    /// DSA devices that share each job; counts above those present are left out
+    #[arg(long, value_delimiter = ',', value_parser = count(), default_value = "1,2,4")]
+    devices: Vec<usize>,
     /// Cache injection
     #[arg(long, value_delimiter = ',', value_parser = switch(), default_value = "on,off")]
     inject: Vec<bool>,
@@ -83,41 +87,57 @@ pub struct Row {
     fallback: Option<Fallback>,
 }
 
-pub fn measure(rig: &mut Rig, engine: &Engine, axes: &Axes) -> Result<Vec<Row>> {
-    let cpus = engine.status().cpu.usable_cpus;
-    let on_cpu = |&threads: &usize| Subject {
-        engine: engine.clone(),
-        kind: EngineKind::Cpu,
-        threads,
-        devices: 0,
-    };
-    let subjects: Vec<Subject> = axes
-        .threads
-        .iter()
-        .filter(|&&threads| threads <= cpus)
-        .map(on_cpu)
-        .collect();
-
+pub fn measure(rig: &mut Rig, cpu: &Engine, dsa: &[Devices], axes: &Axes) -> Result<Vec<Row>> {
     let mut rows = Vec::new();
+    let cpus = cpu.status().cpu.usable_cpus;
+    for &threads in axes.threads.iter().filter(|&&threads| threads <= cpus) {
+        let subject = Subject {
+            engine: cpu.clone(),
+            kind: EngineKind::Cpu,
+            threads,
+            devices: 0,
+        };
+        rows.extend(measure_subject(rig, &subject, axes)?);
+    }
+    for found in dsa {
+        for &devices in axes
+            .devices
+            .iter()
+            .filter(|&&devices| devices <= found.count)
+        {
+            let subject = Subject {
+                engine: found.engine(devices),
+                kind: found.kind,
+                threads: 1,
+                devices,
+            };
+            rows.extend(measure_subject(rig, &subject, axes)?);
+        }
+    }
+    rows.sort_by_key(|row| (row.bytes, row.batch));
+    Ok(rows)
+}
+
+fn measure_subject(rig: &mut Rig, subject: &Subject, axes: &Axes) -> Result<Vec<Row>> {
+    let smallest = if subject.threads.max(subject.devices) > 1 {
+        SHARED_FROM
+    } else {
+        0
+    };
+    let waits = if subject.threads == 1 && subject.devices == 0 {
+        vec![None]
+    } else {
+        axes.wait.iter().copied().map(Some).collect()
+    };
     let jobs = axes
         .sizes
         .iter()
         .flat_map(|&len| axes.batch.iter().map(move |&batch| (len, batch)));
-    for (len, batch) in jobs.filter(|(len, batch)| len * batch <= axes.largest()) {
-        for subject in subjects
-            .iter()
-            .filter(|subject| subject.threads == 1 || len * batch >= SHARED_FROM)
-        {
-            let alone = subject.kind == EngineKind::Cpu && subject.threads == 1;
-            let waits = if alone {
-                vec![None]
-            } else {
-                axes.wait.iter().copied().map(Some).collect()
-            };
-            for &inject in &axes.inject {
-                for &wait in &waits {
-                    rows.push(measure_row(rig, subject, (len, batch), inject, wait)?);
-                }
+    let mut rows = Vec::new();
+    for job in jobs.filter(|(len, batch)| (smallest..=axes.largest()).contains(&(len * batch))) {
+        for &inject in &axes.inject {
+            for &wait in &waits {
+                rows.push(measure_row(rig, subject, job, inject, wait)?);
             }
         }
     }
