@@ -1,8 +1,11 @@
 //! NUMA nodes: which exist, where a CPU or a page is, and how to make pages land on one.
 
 use std::ffi::{c_int, c_ulong};
+use std::os::fd::BorrowedFd;
 use std::path::Path;
 use std::{fs, io, ptr};
+
+use rustix::mm::{MapFlags, ProtFlags, mmap, munmap};
 
 /// One NUMA node.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -126,9 +129,31 @@ pub fn node_of_address(address: *const u8) -> Option<u32> {
     u32::try_from(node).ok().filter(|_| result == 0)
 }
 
+/// The node that holds the allocated page at `offset` of a memfd, hugetlb or not.
+pub fn node_of_file(file: BorrowedFd<'_>, offset: u64) -> Option<u32> {
+    // The block size of these file systems is their page size, which a mapping must respect.
+    let page = usize::try_from(rustix::fs::fstatfs(file).ok()?.f_bsize).ok()?;
+    let start = offset - offset.checked_rem(page as u64)?;
+    // SAFETY: a new mapping, which only the kernel looks at and which is removed at once.
+    unsafe {
+        let mapping = mmap(
+            ptr::null_mut(),
+            page,
+            ProtFlags::READ,
+            MapFlags::SHARED,
+            file,
+            start,
+        )
+        .ok()?;
+        let node = node_of_address(mapping.cast());
+        munmap(mapping, page).ok()?;
+        node
+    }
+}
+
 /// Runs `allocate` with the calling thread preferring `node`, so that the pages which it
 /// allocates, such as a memfd's by `fallocate`, land there. That holds for hugetlb and ordinary
-/// pages alike. When the node is full they land elsewhere: [`node_of_address`] tells.
+/// pages alike. When the node is full they land elsewhere: [`node_of_file`] tells.
 ///
 /// Fails without running `allocate` if the kernel refuses the node or the call.
 pub fn prefer_node<T>(node: u32, allocate: impl FnOnce() -> T) -> io::Result<T> {
