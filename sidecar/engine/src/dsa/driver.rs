@@ -184,6 +184,7 @@ impl Dsa {
     }
 
     pub(crate) fn status(&self) -> DsaStatus {
+        self.queues().for_each(Queue::look_for_outage);
         self.retry_due_queues();
         let queues: Vec<_> = (self.accelerators().iter())
             .flat_map(|device| {

@@ -233,6 +233,15 @@ impl Queue {
         })
     }
 
+    /// Retires a healthy queue whose device has stopped. Another process's work may have halted it.
+    pub fn look_for_outage(self: &Arc<Self>) {
+        if let Some(session) = self.session(None)
+            && let Some(outage) = sysfs::outage(&*self.host, self.name)
+        {
+            self.retire(session.epoch, outage);
+        }
+    }
+
     /// Stops new work at once, and closes the link on a thread of its own, because closing blocks
     /// for as long as the device takes. Does nothing if the link is already retired.
     pub fn retire(self: &Arc<Self>, epoch: u64, cause: Problem) {

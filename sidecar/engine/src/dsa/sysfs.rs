@@ -95,7 +95,12 @@ struct Attributes<'a> {
     directory: PathBuf,
 }
 
-impl Attributes<'_> {
+impl<'a> Attributes<'a> {
+    /// The device's, and the queue's.
+    fn of(host: &'a dyn Host, name: QueueName) -> [Self; 2] {
+        [name.device_directory(), name.directory()].map(|directory| Self { host, directory })
+    }
+
     fn parsed<T>(&self, name: &str, parse: impl Fn(&str) -> Option<T>) -> Result<T, Problem> {
         let path = self.directory.join(name);
         let unreadable = |why: String| Problem::unreadable(&path.to_string_lossy(), &why);
@@ -165,14 +170,7 @@ pub(super) fn inspect(host: &dyn Host, name: QueueName) -> Result<Limits, Proble
         queues(host)?;
         return Err(Problem::no_such_queue());
     }
-    let device = Attributes {
-        host,
-        directory: name.device_directory(),
-    };
-    let queue = Attributes {
-        host,
-        directory: name.directory(),
-    };
+    let [device, queue] = Attributes::of(host, name);
     // First, because it explains why a queue could not be enabled.
     if device.count("pasid_enabled", 0)? == 0 {
         return Err(Problem::no_pasid());
@@ -215,14 +213,7 @@ pub(super) fn inspect(host: &dyn Host, name: QueueName) -> Result<Limits, Proble
 
 /// Says so if the queue or its device is not running.
 pub(super) fn outage(host: &dyn Host, name: QueueName) -> Option<Problem> {
-    let device = Attributes {
-        host,
-        directory: name.device_directory(),
-    };
-    let queue = Attributes {
-        host,
-        directory: name.directory(),
-    };
+    let [device, queue] = Attributes::of(host, name);
     [(&device, "the device"), (&queue, "the queue")]
         .into_iter()
         .find_map(
@@ -240,10 +231,7 @@ pub(super) fn outage(host: &dyn Host, name: QueueName) -> Option<Problem> {
 
 /// The NUMA node of a queue's device, unless the firmware names none.
 pub(super) fn numa_node(host: &dyn Host, name: QueueName) -> Option<u32> {
-    let device = Attributes {
-        host,
-        directory: name.device_directory(),
-    };
+    let [device, _] = Attributes::of(host, name);
     device.count("numa_node", 0).ok()
 }
 

@@ -56,6 +56,16 @@ fn a_halt_is_noticed_long_before_the_timeout_and_the_queue_returns_after_a_reset
 }
 
 #[test]
+fn status_shows_a_halt_that_no_job_has_met() {
+    let machine = Machine::with(&["wq0.0"]);
+    let dsa = machine.dsa();
+    assert_eq!(dsa.ready(), Ok(Path::Enqcmd));
+    machine.set("dsa0/state", "halted");
+    assert_eq!(dsa.status().problem.unwrap().code, "halted");
+    assert_eq!(dsa.ready(), Err(Fallback::DsaUnusable));
+}
+
+#[test]
 fn a_record_that_never_comes_meets_a_deadline() {
     let rig = hasty("lost-records=1", GENEROUS);
     assert_eq!(
