@@ -3,21 +3,20 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
-use memlane_wire::control::{ChannelId, ChannelInfo, Delivery, EndpointId, ToProcess};
-use memlane_wire::frame::Direction;
+use memlane_wire::control::{ChannelId, ChannelInfo, Delivery, EndpointId, Identity, ToProcess};
 use memlane_wire::{Code, Fault};
 
 use super::endpoints::Role;
 use super::ledger::Scope;
 use super::{Broker, Effect, EndpointKey, PodKey, ProcessId, SegmentId};
-use crate::names::{self, Qualified};
+use crate::names::Qualified;
 
 /// Keeps a peer that breaks every channel from keeping the sidecar busy.
 pub(super) const BACKOFF: Duration = Duration::from_secs(3);
 /// How long a replaced channel may go on. Without an end, a client could ignore a change to `isolated`.
 pub(super) const DRAIN_LIMIT: Duration = Duration::from_secs(300);
 pub(super) const RINGS_PER_POD: usize = 2048;
-const RINGS_PER_NODE: usize = 8192;
+pub(super) const RINGS_PER_NODE: usize = 8192;
 
 /// One side of a channel. It stays on record after its process has gone.
 #[derive(Clone, Debug)]
@@ -90,36 +89,6 @@ impl Broker {
             self.backoffs.insert((client, replica), now + BACKOFF);
         }
         self.reconcile(&channel.service, now);
-    }
-
-    /// Takes note of a channel that an earlier sidecar made, and says which way this end sends.
-    pub fn resume(
-        &mut self,
-        process: ProcessId,
-        endpoint: EndpointId,
-        info: ChannelInfo,
-    ) -> Option<Direction> {
-        let id = info.id;
-        let Some(direction) = self.accept_end(process, endpoint, info) else {
-            let message = "the sidecar restarted and could not take this channel back; call again";
-            let fault = Fault::new(Code::PeerLost, message);
-            self.send(process, ToProcess::Revoke { channel: id, fault });
-            return None;
-        };
-        if direction == Direction::Request && self.channels[&id].drain_deadline.is_some() {
-            self.send(process, ToProcess::Drain { channel: id });
-        }
-        self.introduce_ends(id);
-        Some(direction)
-    }
-
-    /// Counts a ring that came with a resumed channel.
-    pub fn adopt_ring(&mut self, process: ProcessId) -> SegmentId {
-        let id = SegmentId(self.next_id());
-        if let Some(process) = self.processes.get(&process) {
-            self.rings.insert(id, &process.member.pod);
-        }
-        id
     }
 
     /// When [`Self::tick`] next has something to do.
@@ -221,14 +190,18 @@ impl Broker {
     }
 
     fn open_missing(&mut self, service: &Qualified) {
-        // Each end's view is kept apart, because after a restart only one may have presented it.
-        let (mut client_has, mut replica_has) = (BTreeSet::new(), BTreeSet::new());
-        for channel in self.channels.values() {
-            if channel.service == *service && channel.drain_deadline.is_none() {
-                client_has.extend(channel.client_key().map(|key| (key, channel.info.replica)));
-                replica_has.extend(channel.replica_key().map(|key| (key, channel.info.client)));
-            }
-        }
+        let live = self
+            .channels
+            .values()
+            .filter(|c| c.service == *service && c.drain_deadline.is_none());
+        let joined: BTreeSet<_> = live
+            .map(|Channel { info, .. }| {
+                [
+                    lasting(&info.caller, info.client),
+                    lasting(&info.server, info.replica),
+                ]
+            })
+            .collect();
         let (mut clients, mut replicas) = (Vec::new(), BTreeMap::new());
         for (key, endpoint) in &self.endpoints {
             match endpoint.role {
@@ -241,9 +214,11 @@ impl Broker {
         for client in clients {
             let (mut reachable, mut obstacle) = (false, None);
             for (&replica, &draining) in &replicas {
-                if client_has.contains(&(client, replica.1)) {
+                let pair = [client, replica]
+                    .map(|(process, id)| lasting(&self.processes[&process].member.identity, id));
+                if joined.contains(&pair) {
                     reachable = true;
-                } else if !draining && !replica_has.contains(&(replica, client.1)) {
+                } else if !draining {
                     match self.open(service, client, replica) {
                         Ok(()) => reachable = true,
                         Err(fault) => obstacle = Some(fault),
@@ -334,77 +309,8 @@ impl Broker {
         }
     }
 
-    /// Records a presented end under the identity that this sidecar established for it.
-    fn accept_end(
-        &mut self,
-        process: ProcessId,
-        endpoint: EndpointId,
-        info: ChannelInfo,
-    ) -> Option<Direction> {
-        let member = self
-            .member(process)
-            .filter(|_| self.is_presenting(process))?
-            .clone();
-        let registered = self.endpoints.get(&(process, endpoint))?;
-        let service = registered.service.clone();
-        let (direction, claimed, peer) = match registered.role {
-            Role::Client { .. } => (Direction::Request, info.client, &info.server),
-            Role::Replica { .. } => (Direction::Reply, info.replica, &info.caller),
-        };
-        let presented = self
-            .channels
-            .values()
-            .flat_map(Channel::ends)
-            .filter(|end| end.pod == member.pod)
-            .count();
-        let plausible = claimed == endpoint
-            && info.delivery == Delivery::Shared
-            && info.service == service.to_string()
-            && [&peer.namespace, &peer.workload]
-                .iter()
-                .all(|name| names::check(name).is_ok())
-            && presented < RINGS_PER_NODE;
-        if !plausible {
-            return None;
-        }
-
-        let agreed = (info.client, info.replica, info.delivery, service.clone());
-        let fresh = Channel {
-            info,
-            service,
-            client: None,
-            replica: None,
-            drain_deadline: None,
-        };
-        let channel = self.channels.entry(fresh.info.id).or_insert(fresh);
-        if agreed
-            != (
-                channel.info.client,
-                channel.info.replica,
-                channel.info.delivery,
-                channel.service.clone(),
-            )
-        {
-            return None;
-        }
-        let (end, identity) = match direction {
-            Direction::Request => (&mut channel.client, &mut channel.info.caller),
-            Direction::Reply => (&mut channel.replica, &mut channel.info.server),
-        };
-        if end.as_ref().is_some_and(|end| end.pod != member.pod) {
-            return None;
-        }
-        *end = Some(End {
-            process,
-            pod: member.pod,
-            pid: member.pid,
-        });
-        *identity = member.identity;
-        Some(direction)
-    }
-
     /// Once both ends are known, the client pays for the replies, and the replica can map its requests.
-    fn introduce_ends(&mut self, id: ChannelId) {
+    pub(super) fn introduce_ends(&mut self, id: ChannelId) {
         let channel = &self.channels[&id];
         let (Some(client), Some(replica)) = (&channel.client, &channel.replica) else {
             return;
@@ -431,6 +337,12 @@ impl Broker {
         self.effects.push_back(Effect::End(channel.info.clone()));
         Some(channel)
     }
+}
+
+/// Names an endpoint across reconnections, so that a channel is not doubled while only one of its
+/// ends has presented it.
+fn lasting(identity: &Identity, endpoint: EndpointId) -> (EndpointId, String, String) {
+    (endpoint, identity.namespace.clone(), identity.pod.clone())
 }
 
 /// Knowing a channel's id is what lets an end present it after a restart.

@@ -8,6 +8,7 @@ mod channels;
 mod endpoints;
 mod ledger;
 mod report;
+mod resume;
 mod segments;
 #[cfg(test)]
 mod tests;
