@@ -136,6 +136,20 @@ impl<B> Value<B> {
         }
     }
 
+    /// Visits each buffer, in the order of the manifest.
+    pub fn for_each_buffer(&self, visit: &mut impl FnMut(&B)) {
+        match self {
+            Self::List(values) | Self::Tuple(values) => {
+                values.iter().for_each(|value| value.for_each_buffer(visit))
+            }
+            Self::Dict(entries) => entries
+                .iter()
+                .flat_map(|(key, value)| [key, value])
+                .for_each(|value| value.for_each_buffer(visit)),
+            other => other.buffer().into_iter().for_each(visit),
+        }
+    }
+
     /// The same value with each buffer converted, in the order of the manifest.
     pub fn map<C>(self, convert: &mut impl FnMut(B) -> C) -> Value<C> {
         let mut map_all =

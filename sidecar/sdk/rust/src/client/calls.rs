@@ -1,0 +1,358 @@
+//! The table of a client's calls: how far each has come, and how it ended for its caller.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::task::Waker;
+use std::time::Duration;
+
+use memlane_wire::control::{ChannelId, EndpointId};
+use memlane_wire::frame::Signal;
+use slab::Slab;
+
+use super::routing::Replica;
+use crate::payload::overlap;
+use crate::session::Session;
+use crate::transport::{Arena, Link, Packed, Parcel, TICK};
+use crate::{Deadline, Error, ErrorKind, Result};
+
+/// A call's place in the table, for as long as its handle or its work lasts.
+pub(super) type Key = usize;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Stage {
+    /// In the outbox, while the engine reads the caller's memory.
+    Copying,
+    /// In the outbox, until a replica can take it.
+    Queued,
+    /// With a replica, under this number on this channel.
+    Sent(ChannelId, u64),
+    Finished,
+}
+
+/// What a new call brings.
+#[derive(Default)]
+pub(super) struct NewCall {
+    pub(super) message: Packed,
+    /// The private memory that an engine is about to read, if the copy is still to come.
+    pub(super) copying: Option<Vec<Range<usize>>>,
+    pub(super) in_place: bool,
+    /// The count of a pipeline's unanswered calls.
+    pub(super) window: Option<Arc<AtomicUsize>>,
+}
+
+pub(super) struct Slot {
+    pub(super) call: NewCall,
+    /// Its place among all of this client's calls.
+    pub(super) order: u64,
+    pub(super) stage: Stage,
+    deadline: Deadline,
+    /// While no replica can take it: when to stop waiting for one.
+    stranded_until: Option<Deadline>,
+    /// What to report then, if a replica had been given the call and died without taking it.
+    pub(super) lost: Option<Box<Error>>,
+    /// Whether the server said `Stalled`, and has not been told `Awaiting`.
+    pub(super) stalled: bool,
+    /// Whether the caller's outcome is settled. The work may go on, and keep its memory.
+    pub(super) decided: bool,
+    outcome: Option<Result<Parcel>>,
+    has_handle: bool,
+    waker: Option<Waker>,
+}
+
+pub(super) struct Calls {
+    pub(super) session: Arc<Session>,
+    pub(super) endpoint: EndpointId,
+    pub(super) arena: Arc<Arena>,
+    /// The service's name, in full once the sidecar has given it.
+    pub(super) service: String,
+    /// How long a call waits for a replica.
+    replica_timeout: Duration,
+    /// Why there is no replica, if the sidecar or its absence says.
+    pub(super) obstacle: Option<Error>,
+    /// Why this client can make no more calls.
+    pub(super) ended: Option<Error>,
+    pub(super) slots: Slab<Slot>,
+    /// Calls not yet sent, in order.
+    pub(super) outbox: VecDeque<Key>,
+    pub(super) last_order: u64,
+    /// Where the search for a replica starts, so that equals take turns.
+    pub(super) turn: usize,
+    /// How many calls have a waker.
+    pub(super) watched: usize,
+    /// Wakers to call, once the lock is released.
+    pub(super) to_wake: Vec<Waker>,
+}
+
+impl Calls {
+    pub(super) fn new(
+        session: Arc<Session>,
+        endpoint: EndpointId,
+        arena: Arc<Arena>,
+        service: &str,
+        replica_timeout: Duration,
+    ) -> Self {
+        Self {
+            session,
+            endpoint,
+            arena,
+            service: service.into(),
+            replica_timeout,
+            obstacle: None,
+            ended: None,
+            slots: Slab::new(),
+            outbox: VecDeque::new(),
+            last_order: 0,
+            turn: 0,
+            watched: 0,
+            to_wake: Vec::new(),
+        }
+    }
+
+    /// The error that waiting for a replica cannot cure, if there is one.
+    pub(super) fn refusal(&self, links: &[Link<Replica>]) -> Option<Error> {
+        let lasting = |error: &&Error| {
+            matches!(
+                error.code,
+                ErrorKind::PermissionDenied | ErrorKind::VersionMismatch
+            )
+        };
+        self.ended
+            .as_ref()
+            .or(self
+                .obstacle
+                .as_ref()
+                .filter(|_| links.is_empty())
+                .filter(lasting))
+            .cloned()
+    }
+
+    pub(super) fn unavailable(&self) -> Error {
+        self.obstacle.clone().unwrap_or_else(|| {
+            let message = format!(
+                "no replica of {} is running on this node; start one, or look for its name in `memlane status`",
+                self.service
+            );
+            Error::new(ErrorKind::Unavailable, message)
+        })
+    }
+
+    #[inline]
+    pub(super) fn add(&mut self, call: NewCall, deadline: Deadline) -> Key {
+        self.last_order += 1;
+        if let Some(window) = &call.window {
+            window.fetch_add(1, Relaxed);
+        }
+        let key = self.slots.insert(Slot {
+            stage: if call.copying.is_some() {
+                Stage::Copying
+            } else {
+                Stage::Queued
+            },
+            call,
+            order: self.last_order,
+            deadline,
+            stranded_until: None,
+            lost: None,
+            stalled: false,
+            decided: false,
+            outcome: None,
+            has_handle: true,
+            waker: None,
+        });
+        self.outbox.push_back(key);
+        key
+    }
+
+    /// The engine is done with the call's copy, one way or the other.
+    pub(super) fn copied(&mut self, key: Key, report: &Result<memlane_engine::Report>) {
+        let slot = &mut self.slots[key];
+        (slot.stage, slot.call.copying) = (Stage::Queued, None);
+        if let Err(error) = slot.call.message.copied(report.as_ref()) {
+            self.decide(key, Err(error));
+        }
+        if self.slots[key].decided {
+            self.withdraw(key);
+        }
+    }
+
+    /// Settles the caller's outcome, unless it already is.
+    #[inline]
+    fn decide(&mut self, key: Key, outcome: Result<Parcel>) {
+        let slot = &mut self.slots[key];
+        if std::mem::replace(&mut slot.decided, true) {
+            return;
+        }
+        slot.outcome = slot.has_handle.then_some(outcome);
+        if let Some(window) = slot.call.window.take() {
+            window.fetch_sub(1, Relaxed);
+        }
+        if let Some(waker) = slot.waker.take() {
+            self.watched -= 1;
+            self.to_wake.push(waker);
+        }
+    }
+
+    /// Ends a call that no replica has any more.
+    #[inline]
+    pub(super) fn conclude(&mut self, key: Key, outcome: Result<Parcel>) {
+        self.decide(key, outcome);
+        self.finish(key);
+    }
+
+    #[inline]
+    fn finish(&mut self, key: Key) {
+        let slot = &mut self.slots[key];
+        (slot.stage, slot.call.message) = (Stage::Finished, Packed::default());
+        if !slot.has_handle {
+            self.slots.remove(key);
+        }
+    }
+
+    fn withdraw(&mut self, key: Key) {
+        if let Some(at) = self.outbox.iter().position(|queued| *queued == key) {
+            self.outbox.remove(at);
+        }
+        self.finish(key);
+    }
+
+    /// Fails a call for its caller, and stops what can be stopped. False if it had already ended.
+    pub(super) fn give_up(&mut self, key: Key, error: Error, links: &[Link<Replica>]) -> bool {
+        if self.slots[key].decided {
+            return false;
+        }
+        self.decide(key, Err(error));
+        match self.slots[key].stage {
+            Stage::Queued => self.withdraw(key),
+            Stage::Sent(channel, number) => signal(links, channel, Signal::Cancel, number),
+            Stage::Copying | Stage::Finished => {}
+        }
+        true
+    }
+
+    pub(super) fn give_up_all(&mut self, error: &Error, links: &[Link<Replica>]) {
+        for key in self.undecided() {
+            self.give_up(key, error.clone(), links);
+        }
+    }
+
+    fn undecided(&self) -> Vec<Key> {
+        self.slots
+            .iter()
+            .filter(|(_, slot)| !slot.decided)
+            .map(|(key, _)| key)
+            .collect()
+    }
+
+    /// Fails a call whose time is up. Otherwise says when that can next happen. If a thread or task
+    /// is `blocked` on it, a server that has stalled it is told so.
+    #[inline]
+    pub(super) fn review(&mut self, key: Key, blocked: bool, links: &[Link<Replica>]) -> Deadline {
+        let slot = &mut self.slots[key];
+        if slot.decided {
+            return Deadline::NEVER;
+        }
+        if let (true, Stage::Sent(channel, number)) = (blocked && slot.stalled, slot.stage) {
+            slot.stalled = false;
+            signal(links, channel, Signal::Awaiting, number);
+        }
+        let stranded =
+            slot.stage == Stage::Queued && links.iter().all(|link| !link.peer.accepts(slot.order));
+        let wait = if slot.lost.is_some() {
+            2 * TICK
+        } else {
+            self.replica_timeout
+        };
+        slot.stranded_until =
+            stranded.then(|| slot.stranded_until.unwrap_or_else(|| Deadline::after(wait)));
+        let due = slot
+            .deadline
+            .min(slot.stranded_until.unwrap_or(Deadline::NEVER));
+        let error = match stranded.then(|| self.refusal(links)).flatten() {
+            Some(refusal) => refusal,
+            None if !due.has_passed() => return due,
+            None if stranded => self.slots[key]
+                .lost
+                .take()
+                .map_or_else(|| self.unavailable(), |lost| *lost),
+            None => {
+                let message = format!(
+                    "{} did not answer before the call's deadline; allow a longer timeout, or add replicas",
+                    self.service
+                );
+                Error::new(ErrorKind::DeadlineExceeded, message)
+            }
+        };
+        self.give_up(key, error, links);
+        Deadline::NEVER
+    }
+
+    /// [`review`](Self::review) for every call. A call is blocked on if it has a waker or is in `window`.
+    pub(super) fn review_all(
+        &mut self,
+        window: Option<&Arc<AtomicUsize>>,
+        links: &[Link<Replica>],
+    ) -> Deadline {
+        let mut due = Deadline::NEVER;
+        for key in self.undecided() {
+            let slot = &self.slots[key];
+            let in_window = window
+                .zip(slot.call.window.as_ref())
+                .is_some_and(|(a, b)| Arc::ptr_eq(a, b));
+            // A reply that nobody will collect must not wait for room either.
+            let blocked = in_window || slot.waker.is_some() || !slot.has_handle;
+            due = due.min(self.review(key, blocked, links));
+        }
+        due
+    }
+
+    #[inline]
+    pub(super) fn take_outcome(&mut self, key: Key) -> Option<Result<Parcel>> {
+        self.slots[key].outcome.take()
+    }
+
+    /// Whether the caller's memory may be refilled without changing what this call's handler sees.
+    pub(super) fn is_consumed(&self, key: Key) -> bool {
+        let slot = &self.slots[key];
+        slot.stage != Stage::Copying && (!slot.call.in_place || slot.decided)
+    }
+
+    /// Whether a call that is not yet sent reads any of these addresses.
+    pub(super) fn reads(&self, addresses: &Range<usize>) -> bool {
+        self.outbox
+            .iter()
+            .map(|key| &self.slots[*key].call)
+            .any(|call| {
+                call.message.loan.overlaps(addresses)
+                    || call
+                        .copying
+                        .iter()
+                        .flatten()
+                        .any(|source| overlap(source, addresses))
+            })
+    }
+
+    pub(super) fn watch(&mut self, key: Key, waker: &Waker) {
+        self.watched += usize::from(self.slots[key].waker.replace(waker.clone()).is_none());
+    }
+
+    /// The caller has let go of the call, which goes on. Its waker is for the caller to drop.
+    #[inline]
+    pub(super) fn detach(&mut self, key: Key) -> Option<Waker> {
+        let slot = &mut self.slots[key];
+        (slot.has_handle, slot.outcome) = (false, None);
+        let waker = slot.waker.take();
+        self.watched -= usize::from(waker.is_some());
+        if slot.stage == Stage::Finished {
+            self.slots.remove(key);
+        }
+        waker
+    }
+}
+
+fn signal(links: &[Link<Replica>], channel: ChannelId, signal: Signal, number: u64) {
+    if let Some(link) = links.iter().find(|link| link.id() == channel) {
+        link.outbound.signal(signal, number);
+    }
+}

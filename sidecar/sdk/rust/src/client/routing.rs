@@ -1,0 +1,244 @@
+//! Which replica gets which call, and what becomes of a call whose replica goes away.
+
+use std::collections::VecDeque;
+
+use memlane_wire::Violation;
+use memlane_wire::control::{ChannelId, Handle};
+use memlane_wire::frame::{Direction, Signal};
+use memlane_wire::limits::CALLS_IN_FLIGHT;
+
+use super::calls::{Calls, Key, Stage};
+use crate::message::dropped;
+use crate::transport::{Ending, Incoming, Link, Outbound, Role};
+use crate::{Delivery, Error, ErrorKind};
+
+/// The client's state for one channel.
+pub(super) struct Replica {
+    channel: ChannelId,
+    /// Call numbers that have no answer yet, in order.
+    unanswered: VecDeque<(u64, Key)>,
+    last_number: u64,
+    /// Once it is draining: the last call that it may still get, if there is nobody else.
+    last_order: Option<u64>,
+    /// Whether it said that it would stop, so that its end is no surprise.
+    announced: bool,
+}
+
+impl Replica {
+    pub(super) fn new(channel: ChannelId) -> Self {
+        Self {
+            channel,
+            unanswered: VecDeque::new(),
+            last_number: 0,
+            last_order: None,
+            announced: false,
+        }
+    }
+
+    #[inline]
+    pub(super) fn accepts(&self, order: u64) -> bool {
+        self.last_order.is_none_or(|last| order <= last)
+    }
+
+    pub(super) fn is_draining(&self) -> bool {
+        self.last_order.is_some()
+    }
+
+    #[inline]
+    fn answer(&mut self, number: u64) -> Result<Key, Violation> {
+        let at = self
+            .unanswered
+            .iter()
+            .position(|(unanswered, _)| *unanswered == number);
+        let entry = at.and_then(|at| self.unanswered.remove(at));
+        entry
+            .map(|(_, key)| key)
+            .ok_or_else(|| Violation::new("it answered a call that was not open"))
+    }
+}
+
+fn outstanding(link: &Link<Replica>) -> u64 {
+    link.outbound
+        .peer()
+        .load()
+        .saturating_add(link.peer.unanswered.len() as u64)
+}
+
+impl Calls {
+    /// Whether calls are held back until a replica has read or answered earlier ones.
+    #[inline]
+    pub(super) fn is_congested(&self, links: &[Link<Replica>]) -> bool {
+        self.next_ready().is_some() || links.iter().any(|link| link.outbound.is_backlogged())
+    }
+
+    /// Whether a new call would have its server to itself.
+    pub(super) fn is_alone(&self, links: &[Link<Replica>]) -> bool {
+        self.outbox.is_empty() && links.iter().any(|link| outstanding(link) == 0)
+    }
+
+    /// Sends no more calls on a channel, apart from those already made that nobody else can take.
+    pub(super) fn drain(&self, replica: &mut Replica) {
+        replica.last_order.get_or_insert(self.last_order);
+        replica.announced = true;
+    }
+
+    #[inline]
+    fn next_ready(&self) -> Option<Key> {
+        self.outbox
+            .front()
+            .copied()
+            .filter(|key| self.slots[*key].stage == Stage::Queued)
+    }
+
+    /// The replica with the least outstanding work, among those that can take call `order`.
+    #[inline]
+    fn choose(&mut self, order: u64, links: &[Link<Replica>]) -> Option<usize> {
+        let able = |link: &Link<Replica>| {
+            link.is_open()
+                && link.peer.accepts(order)
+                && link.peer.unanswered.len() < CALLS_IN_FLIGHT
+        };
+        if let [only] = links {
+            return able(only).then_some(0);
+        }
+        let in_turn = (0..links.len()).map(|offset| (self.turn + offset) % links.len());
+        let best = in_turn
+            .filter(|at| able(&links[*at]))
+            .min_by_key(|at| (links[*at].peer.is_draining(), outstanding(&links[*at])))?;
+        self.turn = best + 1;
+        Some(best)
+    }
+
+    /// Puts back a call that its replica provably never took, if its payload is still to hand.
+    fn retry(&mut self, key: Key, number: u64, outbound: &Outbound, replica: &Replica) {
+        let (loan, lost) = (outbound.recall(number), self.lost(outbound));
+        let slot = &mut self.slots[key];
+        if slot.decided || (loan.is_none() && slot.call.message.has_extents()) {
+            return self.conclude(key, Err(lost));
+        }
+        (slot.stage, slot.stalled, slot.lost) = (
+            Stage::Queued,
+            false,
+            (!replica.announced).then(|| Box::new(lost)),
+        );
+        slot.call.message.loan = loan.unwrap_or_default();
+        let order = slot.order;
+        let at = self
+            .outbox
+            .partition_point(|queued| self.slots[*queued].order < order);
+        self.outbox.insert(at, key);
+    }
+
+    fn lost(&self, outbound: &Outbound) -> Error {
+        let info = outbound.info();
+        let or_sidecar = if info.delivery == Delivery::Isolated {
+            ", or the sidecar between you,"
+        } else {
+            ""
+        };
+        let message = format!(
+            "replica {} of {}{or_sidecar} went away before answering; the call may have run, so repeat it only if that is safe",
+            info.server.pod, self.service
+        );
+        Error::new(ErrorKind::PeerLost, message)
+    }
+}
+
+impl Role for Calls {
+    type Peer = Replica;
+
+    #[inline]
+    fn received(&mut self, link: &mut Link<Replica>, incoming: Incoming) -> Result<(), Violation> {
+        let replica = &mut link.peer;
+        match incoming {
+            Incoming::Message(parcel) if parcel.direction() == Direction::Reply => {
+                self.conclude(replica.answer(parcel.call())?, Ok(parcel));
+            }
+            Incoming::Failure(number, error) => self.conclude(replica.answer(number)?, Err(error)),
+            Incoming::Signal(Signal::Declined, number) => {
+                // Whatever is declined must not come back to this replica.
+                replica.last_order = Some(0);
+                self.retry(replica.answer(number)?, number, &link.outbound, replica);
+            }
+            Incoming::Signal(Signal::Stalled, number) => {
+                if let Some((_, key)) = replica
+                    .unanswered
+                    .iter()
+                    .find(|(unanswered, _)| *unanswered == number)
+                {
+                    self.slots[*key].stalled = true;
+                }
+            }
+            Incoming::Signal(Signal::Draining, _) => self.drain(replica),
+            Incoming::Signal(Signal::Release | Signal::Detach, _) => {}
+            _ => {
+                return Err(Violation::new(
+                    "it sent a frame that only a client may send",
+                ));
+            }
+        }
+        Ok(())
+    }
+
+    fn closed(
+        &mut self,
+        replica: Replica,
+        outbound: Option<&Outbound>,
+        exposed: &[Handle],
+        ending: Ending,
+    ) {
+        self.arena.retire(exposed);
+        self.session.closed(self.endpoint, replica.channel, &ending);
+        let Some(outbound) = outbound else { return };
+        // The replica's word on what it took is final only if it closed the channel itself.
+        let (error, taken) = match ending {
+            Ending::HungUp => (self.lost(outbound), outbound.peer().taken()),
+            Ending::Violation(violation) => {
+                (dropped(&outbound.info().server, &violation), u64::MAX)
+            }
+            Ending::Closed(error) => (error, u64::MAX),
+        };
+        for &(number, key) in &replica.unanswered {
+            if number > taken {
+                self.retry(key, number, outbound, &replica);
+            } else {
+                self.conclude(key, Err(error.clone()));
+            }
+        }
+    }
+
+    #[inline]
+    fn settle(&mut self, links: &mut [Link<Replica>]) {
+        let mut unannounced = false;
+        while let Some(key) = self.next_ready() {
+            let Some(at) = self.choose(self.slots[key].order, links) else {
+                break;
+            };
+            self.outbox.pop_front();
+            // Calls that are ready together share a doorbell.
+            let more = self.next_ready().is_some();
+            let (link, slot) = (&mut links[at], &mut self.slots[key]);
+            link.peer.last_number += 1;
+            link.outbound
+                .send(link.peer.last_number, &mut slot.call.message, more);
+            link.peer.unanswered.push_back((link.peer.last_number, key));
+            slot.stage = Stage::Sent(link.peer.channel, link.peer.last_number);
+            unannounced |= more;
+        }
+        let next_order = self
+            .outbox
+            .front()
+            .map_or(u64::MAX, |key| self.slots[*key].order);
+        for link in links {
+            if unannounced {
+                link.outbound.flush();
+            }
+            if link.peer.unanswered.is_empty() && !link.peer.accepts(next_order) {
+                link.end(Ending::Closed(Error::new(
+                    ErrorKind::Unavailable,
+                    "the channel has drained",
+                )));
+            }
+        }
+    }
+}

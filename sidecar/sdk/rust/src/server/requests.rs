@@ -1,0 +1,228 @@
+//! The state of a replica's requests: which wait, which run, and which replies wait for room.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use memlane_wire::Violation;
+use memlane_wire::control::{ChannelId, EndpointId, Handle};
+use memlane_wire::frame::{Direction, Signal};
+use memlane_wire::limits::CALLS_IN_FLIGHT;
+
+use super::courier::Parked;
+use crate::session::Session;
+use crate::transport::{Arena, Ending, Incoming, Link, Lobby, Outbound, Parcel, Role};
+use crate::{Deadline, Error, ErrorKind};
+
+/// Clients learn the load up to this, so that a busy server need not update them all on each call.
+const LOAD_CEILING: usize = 32;
+
+/// The replica's state for one channel.
+pub(super) struct Caller {
+    channel: ChannelId,
+    pub(super) arena: Arc<Arena>,
+    queue: VecDeque<Parcel>,
+    /// The calls that were taken and have no answer yet, and whether each was cancelled.
+    running: Vec<(u64, bool)>,
+    pub(super) parked: Lobby<Parked>,
+    last_call: u64,
+    told_to_drain: bool,
+}
+
+impl Caller {
+    pub(super) fn new(channel: ChannelId, arena: Arc<Arena>) -> Self {
+        Self {
+            channel,
+            arena,
+            queue: VecDeque::new(),
+            running: Vec::new(),
+            parked: Lobby::default(),
+            last_call: 0,
+            told_to_drain: false,
+        }
+    }
+
+    #[inline]
+    fn load(&self) -> usize {
+        self.queue.len() + self.running.len()
+    }
+
+    #[inline]
+    pub(super) fn finish(&mut self, call: u64) {
+        self.running.retain(|(running, _)| *running != call);
+    }
+
+    pub(super) fn wants(&self, call: u64) -> bool {
+        self.running.contains(&(call, false))
+    }
+
+    fn cancel(&mut self, call: u64, outbound: &Outbound) {
+        let queued = self
+            .queue
+            .iter()
+            .position(|parcel| parcel.call() == call)
+            .and_then(|at| self.queue.remove(at))
+            .is_some();
+        if queued || self.parked.remove(call).is_some() {
+            self.finish(call);
+            outbound.fail(call, &crate::transport::cancelled());
+        } else if let Some((_, cancelled)) = self
+            .running
+            .iter_mut()
+            .find(|(running, _)| *running == call)
+        {
+            *cancelled = true;
+        }
+    }
+}
+
+/// A request that a handler will get.
+pub(super) struct Taken {
+    pub(super) parcel: Parcel,
+    pub(super) outbound: Arc<Outbound>,
+    pub(super) arena: Arc<Arena>,
+    /// Whether the replica had no other call at the time.
+    pub(super) alone: bool,
+}
+
+pub(super) enum Phase {
+    Serving,
+    /// Finishing what clients have sent, and waiting until then for idle ones to close.
+    Draining(Deadline),
+    Stopped,
+}
+
+pub(super) struct Requests {
+    session: Arc<Session>,
+    endpoint: EndpointId,
+    pub(super) registered: bool,
+    pub(super) obstacle: Option<Error>,
+    pub(super) rejection: Option<Error>,
+    pub(super) phase: Phase,
+    pub(super) has_courier: bool,
+    /// Where the search for a request starts, so that clients take turns.
+    turn: usize,
+    load: usize,
+}
+
+impl Requests {
+    pub(super) fn new(session: Arc<Session>, endpoint: EndpointId) -> Self {
+        Self {
+            session,
+            endpoint,
+            registered: false,
+            obstacle: None,
+            rejection: None,
+            phase: Phase::Serving,
+            has_courier: false,
+            turn: 0,
+            load: 0,
+        }
+    }
+
+    /// The next request in turn or, for a batch, the next that asks for `operation`.
+    #[inline]
+    pub(super) fn take(
+        &mut self,
+        links: &mut [Link<Caller>],
+        operation: Option<&str>,
+    ) -> Option<Taken> {
+        let wanted =
+            |parcel: &Parcel| operation.is_none_or(|operation| operation == parcel.operation());
+        let first = self.turn.min(links.len());
+        for at in (first..links.len()).chain(0..first) {
+            let Link {
+                outbound,
+                peer: caller,
+                ..
+            } = &mut links[at];
+            while let Some(parcel) = caller
+                .queue
+                .iter()
+                .position(wanted)
+                .and_then(|at| caller.queue.remove(at))
+            {
+                let call = parcel.call();
+                if parcel.deadline().has_passed() {
+                    drop(parcel);
+                    let message = "the call's deadline passed while it waited for a handler; allow a longer timeout, or add threads or replicas";
+                    outbound.fail(call, &Error::new(ErrorKind::DeadlineExceeded, message));
+                    continue;
+                }
+                outbound.own().set_taken(call);
+                caller.running.push((call, false));
+                self.turn = at + 1;
+                return Some(Taken {
+                    parcel,
+                    outbound: Arc::clone(outbound),
+                    arena: Arc::clone(&caller.arena),
+                    alone: self.load <= 1,
+                });
+            }
+        }
+        None
+    }
+
+    /// Whether the replica has stopped, or has drained and now can.
+    #[inline]
+    pub(super) fn is_finished(&self, links: &[Link<Caller>]) -> bool {
+        match self.phase {
+            Phase::Serving => false,
+            Phase::Draining(grace) => {
+                let idle =
+                    |link: &Link<Caller>| link.peer.load() == 0 && !link.outbound.is_backlogged();
+                links.is_empty() || (links.iter().all(idle) && grace.has_passed())
+            }
+            Phase::Stopped => true,
+        }
+    }
+}
+
+impl Role for Requests {
+    type Peer = Caller;
+
+    #[inline]
+    fn received(&mut self, link: &mut Link<Caller>, incoming: Incoming) -> Result<(), Violation> {
+        let caller = &mut link.peer;
+        match incoming {
+            Incoming::Message(parcel) if parcel.direction() == Direction::Request => {
+                // A call leaves `running` just after its answer, so a client can be ahead of this count.
+                if parcel.call() <= caller.last_call || caller.load() >= 2 * CALLS_IN_FLIGHT {
+                    return Err(Violation::new(
+                        "it reused a call number, or has too many calls in flight",
+                    ));
+                }
+                caller.last_call = parcel.call();
+                caller.queue.push_back(parcel);
+            }
+            Incoming::Signal(Signal::Cancel, call) => caller.cancel(call, &link.outbound),
+            Incoming::Signal(Signal::Awaiting, call) => caller.parked.awaiting(call),
+            Incoming::Signal(Signal::Release | Signal::Detach, _) => {}
+            _ => {
+                return Err(Violation::new(
+                    "it sent a frame that only a server may send",
+                ));
+            }
+        }
+        Ok(())
+    }
+
+    fn closed(&mut self, caller: Caller, _: Option<&Outbound>, _: &[Handle], ending: Ending) {
+        caller.arena.close();
+        self.session.closed(self.endpoint, caller.channel, &ending);
+    }
+
+    #[inline]
+    fn settle(&mut self, links: &mut [Link<Caller>]) {
+        self.load = links.iter().map(|link| link.peer.load()).sum();
+        for link in links {
+            link.outbound
+                .own()
+                .set_load((self.load - link.peer.load()).min(LOAD_CEILING) as u64);
+            if matches!(self.phase, Phase::Draining(_))
+                && !std::mem::replace(&mut link.peer.told_to_drain, true)
+            {
+                link.outbound.signal(Signal::Draining, 0);
+            }
+        }
+    }
+}

@@ -1,0 +1,159 @@
+//! The receiving half of a channel: its ring, and the peer's segments.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::sync::Arc;
+
+use memlane_wire::control::Handle;
+use memlane_wire::fork::LocalFd;
+use memlane_wire::frame::{Frame, Layout, Signal};
+use memlane_wire::lane::Lane;
+use memlane_wire::limits::{ATTACHED_BYTES, SEGMENTS};
+use memlane_wire::ring::Consumer;
+use memlane_wire::segment::Segment;
+use memlane_wire::{Violation, socket};
+
+use super::outbound::packet;
+use super::parcel::Part;
+use super::{Held, Ledger, Outbound, Parcel};
+use crate::Error;
+
+/// More than a socket holds, so everything sent before a frame is read before that frame; yet a
+/// bound, so that a peer that rings without pause cannot keep the reader.
+const PACKETS_PER_READ: usize = 4096;
+
+/// What a peer sent, for a [`Role`](super::Role) to act on.
+pub enum Incoming {
+    /// A request or a reply.
+    Message(Parcel),
+    /// The answer to this call is an error.
+    Failure(u64, Error),
+    /// A signal and its number. The link has already acted on `Release` and `Detach`.
+    Signal(Signal, u64),
+}
+
+pub(super) struct Inbound {
+    pub(super) consumer: Consumer<Lane>,
+    segments: BTreeMap<Handle, Arc<Held>>,
+    ledger: Arc<dyn Ledger>,
+    /// The peer has closed its socket. Its ring can still hold frames.
+    pub(super) hung_up: bool,
+}
+
+impl Inbound {
+    pub(super) fn new(own: Lane, peer: Lane, ledger: Arc<dyn Ledger>) -> Self {
+        Self {
+            consumer: Consumer::new(own, peer),
+            segments: BTreeMap::new(),
+            ledger,
+            hung_up: false,
+        }
+    }
+
+    /// The next frame of the consumer's batch.
+    #[inline]
+    pub(super) fn next(&mut self, outbound: &Arc<Outbound>) -> Result<Option<Incoming>, Violation> {
+        let Some(frame) = self.consumer.pop(zeroed)? else {
+            return Ok(None);
+        };
+        Ok(Some(match Frame::parse(&frame)? {
+            Frame::Message(layout) => {
+                let parts = self.resolve(&layout, &frame, outbound)?;
+                Incoming::Message(Parcel::new(frame, layout, parts, Arc::clone(outbound)))
+            }
+            Frame::Failure(call, error) => Incoming::Failure(call, error),
+            Frame::Signal(signal, number) => {
+                match signal {
+                    Signal::Release => drop(outbound.recall(number)),
+                    Signal::Detach => drop(self.segments.remove(&number)),
+                    _ => {}
+                }
+                Incoming::Signal(signal, number)
+            }
+        }))
+    }
+
+    #[inline]
+    fn resolve(
+        &mut self,
+        layout: &Layout,
+        frame: &[u8],
+        outbound: &Outbound,
+    ) -> Result<Vec<Part>, Violation> {
+        let mut parts = Vec::with_capacity(layout.extents(frame).len());
+        for extent in layout.extents(frame) {
+            // A segment is attached before the first frame that names it, so it is in the socket.
+            if !self.segments.contains_key(&extent.segment) {
+                self.read_socket(outbound)?;
+            }
+            let held = self.segments.get(&extent.segment);
+            let held = held.ok_or_else(|| {
+                Violation::new("an extent names a segment that was never attached")
+            })?;
+            parts.push(Part {
+                range: extent.within(held.segment().size())?,
+                held: Arc::clone(held),
+            });
+        }
+        Ok(parts)
+    }
+
+    /// Takes the doorbells and segments that wait in the socket, and notices if it has closed.
+    pub(super) fn read_socket(&mut self, outbound: &Outbound) -> Result<(), Violation> {
+        let mut bytes = [0; packet::LONGEST];
+        for _ in 0..PACKETS_PER_READ {
+            let mut received = match socket::receive(outbound, &mut bytes) {
+                Ok(Some(received)) => received,
+                Ok(None) => {
+                    self.hung_up = true;
+                    break;
+                }
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => break,
+                Err(error) => {
+                    return Err(Violation::new(format!(
+                        "its socket could not be read: {error}"
+                    )));
+                }
+            };
+            match (bytes, received.len, received.descriptors.pop()) {
+                ([packet::BELL, ..], 1, None) => {}
+                ([packet::ATTACH, handle @ ..], packet::LONGEST, Some(fd)) => {
+                    self.attach(Handle::from_le_bytes(handle), fd)?
+                }
+                _ => return Err(Violation::new("it sent an unknown packet")),
+            }
+        }
+        Ok(())
+    }
+
+    fn attach(&mut self, handle: Handle, fd: LocalFd) -> Result<(), Violation> {
+        let attached: usize = self
+            .segments
+            .values()
+            .map(|held| held.segment().size())
+            .sum();
+        if self.segments.len() >= SEGMENTS
+            || attached > ATTACHED_BYTES
+            || self.segments.contains_key(&handle)
+        {
+            return Err(Violation::new(
+                "it attached too many segments, or one twice",
+            ));
+        }
+        let segment = Segment::map_as_reader(fd)
+            .map(Arc::new)
+            .map_err(|error| Violation::new(format!("its segment could not be mapped: {error}")))?;
+        let ours = self.ledger.hold(&segment);
+        self.segments
+            .insert(handle, Held::new(segment, ours, Arc::clone(&self.ledger)));
+        Ok(())
+    }
+}
+
+/// `vec![0; len]` would call `calloc`, which in glibc skips the thread's cache and takes a lock.
+#[inline]
+fn zeroed(len: usize) -> Vec<u8> {
+    let mut bytes = std::hint::black_box(Vec::with_capacity(len));
+    bytes.resize(len, 0);
+    bytes
+}

@@ -1,0 +1,363 @@
+//! The sending half of a channel. It has a lock of its own, so that replying to a call or dropping
+//! a view never waits for the hub.
+
+use std::collections::VecDeque;
+use std::io;
+use std::ops::Range;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, Weak};
+
+use memlane_engine::{Fallback, Report};
+use memlane_wire::control::{ChannelInfo, Handle};
+use memlane_wire::fork::{Generation, LocalFd};
+use memlane_wire::frame::{self, Frame, Journey, Signal};
+use memlane_wire::lane::Lane;
+use memlane_wire::ring::{self, Header, Memory, Producer};
+use memlane_wire::{Violation, socket};
+use rustix::net::Shutdown;
+
+use super::{Block, Held};
+use crate::Error;
+use crate::process::lock;
+
+/// The packets on a channel's socket. `RING` and `ATTACH` come with a descriptor.
+pub(super) mod packet {
+    pub const BELL: u8 = 0;
+    pub const RING: u8 = 1;
+    /// Followed by the segment's number.
+    pub const ATTACH: u8 = 2;
+    pub const LONGEST: usize = 9;
+}
+
+/// Several times what the calls in flight can need. A peer that leaves more unread is dropped.
+const BACKLOG_ITEMS: usize = 8 * memlane_wire::limits::CALLS_IN_FLIGHT;
+
+/// The blocks of one message, which stay put until the receiver releases them.
+#[derive(Default)]
+pub struct Loan {
+    /// The blocks that the message's extents name.
+    pub blocks: Vec<Arc<Block>>,
+    /// Counts the message among those whose memory will come back by itself.
+    pub in_flight: Option<Arc<()>>,
+}
+
+impl Loan {
+    pub(crate) fn overlaps(&self, addresses: &Range<usize>) -> bool {
+        self.blocks
+            .iter()
+            .any(|block| crate::payload::overlap(&block.addresses(), addresses))
+    }
+}
+
+/// A request or reply that is ready to send.
+#[derive(Default)]
+pub struct Packed {
+    /// The encoded frame.
+    pub frame: Vec<u8>,
+    /// Its memory.
+    pub loan: Loan,
+    /// How its payload got there.
+    pub journey: Journey,
+    /// The size of its payload.
+    pub bytes: usize,
+}
+
+impl Packed {
+    /// Notes how the copy into its block went. After a failure the device may yet write the block,
+    /// so that is never reused.
+    pub fn copied(&mut self, report: Result<&Report, &Error>) -> Result<(), Error> {
+        let report = report.map_err(|error| {
+            std::mem::forget(std::mem::take(&mut self.loan.blocks));
+            error.clone()
+        })?;
+        self.journey = Journey {
+            engine: report.engine.code(),
+            copies: self.journey.copies.saturating_add(1),
+            fallback: report
+                .fallback
+                .map_or(self.journey.fallback, Fallback::code),
+            injected: report.injected,
+        };
+        Ok(())
+    }
+
+    /// Whether the frame names any block, even once its loan has passed to a channel.
+    pub(crate) fn has_extents(&self) -> bool {
+        matches!(Frame::parse(&self.frame), Ok(Frame::Message(layout)) if layout.extents(&self.frame).len() > 0)
+    }
+}
+
+enum Unsent {
+    Attach(Arc<Held>),
+    Frame(Vec<u8>),
+}
+
+struct Sender {
+    producer: Producer<Lane>,
+    /// What found the ring or the socket full, in order.
+    backlog: VecDeque<Unsent>,
+    attached: Vec<(Handle, Weak<Held>)>,
+    loans: VecDeque<(u64, Loan)>,
+    closed: bool,
+    violation: Option<Violation>,
+}
+
+/// Sends frames to one peer. Sending never blocks or fails: a broken channel is its hub's to report.
+pub struct Outbound {
+    info: ChannelInfo,
+    socket: LocalFd,
+    own: Lane,
+    peer: Lane,
+    sender: Mutex<Sender>,
+    backlogged: AtomicBool,
+    generation: Generation,
+}
+
+impl Outbound {
+    pub(super) fn new(info: ChannelInfo, socket: LocalFd, own: Lane, peer: Lane) -> Self {
+        let sender = Sender {
+            producer: Producer::new(own.clone(), peer.clone()),
+            backlog: VecDeque::new(),
+            attached: Vec::new(),
+            loans: VecDeque::new(),
+            closed: false,
+            violation: None,
+        };
+        let (sender, backlogged) = (Mutex::new(sender), AtomicBool::new(false));
+        Self {
+            info,
+            socket,
+            own,
+            peer,
+            sender,
+            backlogged,
+            generation: Generation::current(),
+        }
+    }
+
+    /// The channel's description.
+    pub fn info(&self) -> &ChannelInfo {
+        &self.info
+    }
+
+    /// The words that this end publishes.
+    #[inline]
+    pub fn own(&self) -> &Header {
+        self.own.header()
+    }
+
+    /// The words that the peer publishes.
+    #[inline]
+    pub fn peer(&self) -> &Header {
+        self.peer.header()
+    }
+
+    #[inline]
+    pub(super) fn has_records(&self) -> bool {
+        ring::has_records(&self.own, &self.peer)
+    }
+
+    /// Whether anything waits for room in the ring.
+    #[inline]
+    pub fn is_backlogged(&self) -> bool {
+        self.backlogged.load(Relaxed)
+    }
+
+    /// Sends `message` as part of `call` and takes over its loan. The frame stays with the caller.
+    /// Unless `more` follow at once, the peer is told.
+    #[inline]
+    pub fn send(&self, call: u64, message: &mut Packed, more: bool) {
+        frame::set_number(&mut message.frame, call);
+        frame::set_journey(&mut message.frame, message.journey);
+        let mut sender = lock(&self.sender);
+        if sender.closed {
+            return;
+        }
+        let inline = message.loan.blocks.is_empty();
+        self.own
+            .counters()
+            .record(message.journey, inline, message.bytes as u64);
+        if !inline {
+            for held in message.loan.blocks.iter().map(|block| block.held()) {
+                if sender
+                    .attached
+                    .iter()
+                    .all(|(handle, _)| *handle != held.handle())
+                {
+                    sender.attached.push((held.handle(), Arc::downgrade(held)));
+                    sender.backlog.push_back(Unsent::Attach(Arc::clone(held)));
+                }
+            }
+            sender
+                .loans
+                .push_back((call, std::mem::take(&mut message.loan)));
+        }
+        self.push(&mut sender, &message.frame);
+        if !more {
+            self.publish(&mut sender);
+        }
+    }
+
+    /// Answers `call` with an error.
+    pub fn fail(&self, call: u64, error: &Error) {
+        let mut sender = lock(&self.sender);
+        self.own.counters().failures.add(1);
+        self.push(&mut sender, &frame::encode_failure(call, error));
+        self.publish(&mut sender);
+    }
+
+    /// Sends a signal. In a forked child, whose views are not the channel's concern, it does nothing.
+    pub fn signal(&self, signal: Signal, number: u64) {
+        if !self.generation.is_inherited() {
+            let mut sender = lock(&self.sender);
+            self.push(&mut sender, &signal.encode(number));
+            self.publish(&mut sender);
+        }
+    }
+
+    /// Sends as much of the backlog as fits, and tells the peer of everything sent so far.
+    pub fn flush(&self) {
+        let mut sender = lock(&self.sender);
+        self.drain_backlog(&mut sender);
+        self.publish(&mut sender);
+    }
+
+    /// Tells the peer to unmap the segments that this process has given back.
+    pub fn detach_unused(&self) {
+        let gone: Vec<_> = lock(&self.sender)
+            .attached
+            .extract_if(.., |(_, held)| held.strong_count() == 0)
+            .collect();
+        for (handle, _) in gone {
+            self.signal(Signal::Detach, handle);
+        }
+    }
+
+    /// Ends the loan of `call`, if there is one.
+    pub fn recall(&self, call: u64) -> Option<Loan> {
+        let mut sender = lock(&self.sender);
+        let at = sender
+            .loans
+            .iter()
+            .position(|(number, _)| *number == call)?;
+        sender.loans.remove(at).map(|(_, loan)| loan)
+    }
+
+    /// Whether the peer may still be reading any of these addresses.
+    pub(crate) fn lends(&self, addresses: &Range<usize>) -> bool {
+        lock(&self.sender)
+            .loans
+            .iter()
+            .any(|(_, loan)| loan.overlaps(addresses))
+    }
+
+    /// Drops the peer. The hub sees the socket close, and finds the reason here.
+    pub fn condemn(&self, violation: Violation) {
+        if !self.generation.is_inherited() {
+            self.shut(&mut lock(&self.sender), Some(violation));
+        }
+    }
+
+    pub(super) fn violation(&self) -> Option<Violation> {
+        lock(&self.sender).violation.clone()
+    }
+
+    /// Stops sending, and lists the segments that the peer could map. Loans stay until
+    /// [`forgive`](Self::forgive), so that those segments can be retired before a block is reused.
+    pub(super) fn close(&self) -> Vec<Handle> {
+        let mut sender = lock(&self.sender);
+        self.shut(&mut sender, None);
+        sender
+            .attached
+            .drain(..)
+            .map(|(handle, _)| handle)
+            .collect()
+    }
+
+    pub(super) fn forgive(&self) {
+        lock(&self.sender).loans.clear();
+    }
+
+    pub(super) fn ring_bell(&self) {
+        // A full socket is already readable, and a closed one is noticed by the hub.
+        let _ = socket::send(&self.socket, &[packet::BELL], &[]);
+    }
+
+    fn shut(&self, sender: &mut Sender, violation: Option<Violation>) {
+        if !std::mem::replace(&mut sender.closed, true) {
+            sender.violation = violation;
+            sender.backlog.clear();
+            self.backlogged.store(false, Relaxed);
+            // Views keep this object, and so the descriptor; the peer must not wait for them.
+            let _ = rustix::net::shutdown(&self.socket, Shutdown::Both);
+        }
+    }
+
+    #[inline]
+    fn push(&self, sender: &mut Sender, frame: &[u8]) {
+        if !sender.backlog.is_empty() {
+            self.drain_backlog(sender);
+        }
+        if (sender.backlog.is_empty() && self.try_push(sender, frame)) || sender.closed {
+            return;
+        }
+        sender.backlog.push_back(Unsent::Frame(frame.to_vec()));
+        self.backlogged.store(true, Relaxed);
+        if sender.backlog.len() > BACKLOG_ITEMS {
+            self.shut(
+                sender,
+                Some(Violation::new("it keeps sending but has stopped reading")),
+            );
+        }
+    }
+
+    #[inline]
+    fn try_push(&self, sender: &mut Sender, frame: &[u8]) -> bool {
+        !sender.closed
+            && sender.producer.push(frame).unwrap_or_else(|violation| {
+                self.shut(sender, Some(violation));
+                false
+            })
+    }
+
+    fn drain_backlog(&self, sender: &mut Sender) {
+        while let Some(unsent) = sender.backlog.pop_front() {
+            let sent = match &unsent {
+                Unsent::Frame(frame) => self.try_push(sender, frame),
+                Unsent::Attach(held) => self.try_attach(held),
+            };
+            if !sent && !sender.closed {
+                sender.backlog.push_front(unsent);
+                break;
+            }
+        }
+        self.backlogged.store(!sender.backlog.is_empty(), Relaxed);
+    }
+
+    fn try_attach(&self, held: &Held) -> bool {
+        let mut bytes = [packet::ATTACH; packet::LONGEST];
+        bytes[1..].copy_from_slice(&held.handle().to_le_bytes());
+        match socket::send(&self.socket, &bytes, &[held.segment().as_fd()]) {
+            Ok(()) => true,
+            // Nobody will read the frames behind it, and the hub will see the socket closed.
+            Err(error) => matches!(
+                error.kind(),
+                io::ErrorKind::BrokenPipe | io::ErrorKind::ConnectionReset
+            ),
+        }
+    }
+
+    #[inline]
+    fn publish(&self, sender: &mut Sender) {
+        if sender.producer.publish() {
+            self.ring_bell();
+        }
+    }
+}
+
+impl AsFd for Outbound {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.socket.as_fd()
+    }
+}

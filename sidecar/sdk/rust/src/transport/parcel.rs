@@ -1,0 +1,160 @@
+//! A received message whose extents are checked, but whose payload is not yet decoded.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use memlane_wire::Violation;
+use memlane_wire::control::ChannelInfo;
+use memlane_wire::frame::{Direction, Envelope, Extent, Journey, Layout, Signal};
+
+use super::{Held, Outbound};
+use crate::Deadline;
+
+pub(super) struct Part {
+    pub(super) held: Arc<Held>,
+    pub(super) range: Range<usize>,
+}
+
+struct Contents {
+    frame: Vec<u8>,
+    layout: Layout,
+    parts: Vec<Part>,
+    origin: Arc<Outbound>,
+}
+
+/// A share in a received message. The sender gets its memory back when the last one is dropped.
+#[derive(Clone)]
+pub struct Parcel(Arc<Contents>);
+
+impl Parcel {
+    #[inline]
+    pub(super) fn new(
+        frame: Vec<u8>,
+        layout: Layout,
+        parts: Vec<Part>,
+        origin: Arc<Outbound>,
+    ) -> Self {
+        parts.iter().for_each(|part| part.held.segment().pin());
+        Self(Arc::new(Contents {
+            frame,
+            layout,
+            parts,
+            origin,
+        }))
+    }
+
+    /// Whether it is a request or a reply.
+    #[inline]
+    pub fn direction(&self) -> Direction {
+        self.0.layout.direction
+    }
+
+    /// The call's number on its channel.
+    #[inline]
+    pub fn call(&self) -> u64 {
+        self.0.layout.call
+    }
+
+    /// When the caller stops waiting.
+    #[inline]
+    pub fn deadline(&self) -> Deadline {
+        Deadline::from_wire(self.0.layout.deadline)
+    }
+
+    /// How the sender says that the payload travelled.
+    pub fn journey(&self) -> Journey {
+        self.0.layout.journey
+    }
+
+    /// The operation that a request asks for.
+    #[inline]
+    pub fn operation(&self) -> &str {
+        self.0.layout.operation(&self.0.frame)
+    }
+
+    pub(crate) fn metadata(&self) -> &[u8] {
+        self.0.layout.metadata(&self.0.frame)
+    }
+
+    #[inline]
+    pub(crate) fn manifest(&self) -> Option<&[u8]> {
+        self.0.layout.manifest(&self.0.frame)
+    }
+
+    /// The channel that it came on.
+    pub fn channel(&self) -> &ChannelInfo {
+        self.0.origin.info()
+    }
+
+    /// Drops the peer that sent it.
+    pub(crate) fn condemn(&self, violation: Violation) {
+        self.0.origin.condemn(violation);
+    }
+
+    /// How many parts the payload has: the inline data, and one for each extent.
+    #[inline]
+    pub fn parts(&self) -> usize {
+        self.0.parts.len() + 1
+    }
+
+    /// The bytes of one part. Only part 0 is private; the sender can change the others.
+    #[inline]
+    pub fn part(&self, index: usize) -> Option<*const [u8]> {
+        let Some(extent) = index.checked_sub(1) else {
+            return Some(self.0.layout.inline(&self.0.frame));
+        };
+        let Part { held, range } = self.0.parts.get(extent)?;
+        let start = held.segment().start().as_ptr().wrapping_add(range.start);
+        Some(std::ptr::slice_from_raw_parts(start, range.len()))
+    }
+
+    /// The size of all parts together.
+    #[inline]
+    pub fn bytes(&self) -> usize {
+        (0..self.parts())
+            .filter_map(|index| self.part(index))
+            .map(<*const [u8]>::len)
+            .sum()
+    }
+
+    /// The smallest page under any extent; `None` if the payload came in the ring.
+    pub(crate) fn page_size(&self) -> Option<usize> {
+        self.0
+            .parts
+            .iter()
+            .map(|part| part.held.segment().page_size())
+            .min()
+    }
+
+    /// The same frame with other extents, for passing on a copy of the payload.
+    pub fn reframe(&self, extents: &[Extent]) -> Vec<u8> {
+        let Contents { frame, layout, .. } = &*self.0;
+        let inline = layout.inline(frame);
+        let envelope = Envelope {
+            direction: layout.direction,
+            deadline: layout.deadline,
+            operation: self.operation(),
+            metadata: self.metadata(),
+            manifest: self.manifest(),
+            extents,
+            inline_len: inline.len(),
+        };
+        let mut copy = envelope.encode();
+        let start = copy.len() - inline.len();
+        copy[start..].copy_from_slice(inline);
+        copy
+    }
+}
+
+impl Drop for Contents {
+    #[inline]
+    fn drop(&mut self) {
+        for part in &self.parts {
+            // SAFETY: `Parcel::new` made this pin, and every view holds a share of these contents.
+            unsafe { part.held.segment().unpin() };
+        }
+        if !self.parts.is_empty() {
+            self.origin.signal(Signal::Release, self.layout.call);
+        }
+    }
+}
