@@ -26,13 +26,15 @@ struct Document {
 
 /// The error names the key, its line and what would be accepted.
 pub fn parse(bytes: &[u8]) -> Result<Policy, String> {
-    let text = decode(bytes)?;
+    // Text copied from a web page has spaces that YAML takes for letters.
+    let text = decode(bytes)?.replace('\u{a0}', " ");
     let documents = || serde_norway::Deserializer::from_str(&text);
 
     // A stray `---` makes an empty document, so look for the one that has content.
     let mut found = None;
     for (index, document) in documents().enumerate() {
-        let outline = Value::deserialize(document).map_err(explain)?;
+        let outline =
+            Value::deserialize(document).map_err(|error| explain_syntax(&error, &text))?;
         if !outline.is_null() && found.replace((index, outline)).is_some() {
             return Err("there are several YAML documents here; give one policy".to_owned());
         }
@@ -45,7 +47,7 @@ pub fn parse(bytes: &[u8]) -> Result<Policy, String> {
         .and_then(Value::as_str)
         .filter(|kind| *kind != KIND)
     {
-        return Err(format!("this is a {kind}, not an {KIND}"));
+        return Err(format!("the kind is {kind:?}, and a policy's is {KIND}"));
     }
 
     // Read it again from the text, because a `Value` has lost the line numbers.
@@ -84,6 +86,26 @@ fn decode(bytes: &[u8]) -> Result<Cow<'_, str>, String> {
         // Keys and values are ASCII, so another encoding can only show in comments.
         [0xef, 0xbb, 0xbf, rest @ ..] | rest => Ok(String::from_utf8_lossy(rest)),
     }
+}
+
+/// The parser's own words seldom name the usual causes.
+fn explain_syntax(error: &serde_norway::Error, text: &str) -> String {
+    let line = error.location().map_or(1, |place| place.line());
+    let starts = |line: &str, prefix| line.trim_start_matches(' ').starts_with(prefix);
+    let hint = if text.lines().any(|line| starts(line, "```")) {
+        "; remove the ``` lines"
+    } else if text.lines().any(|line| starts(line, "//")) {
+        "; comments start with #, not //"
+    } else if text
+        .lines()
+        .nth(line - 1)
+        .is_some_and(|line| starts(line, "\t"))
+    {
+        "; indent with spaces, not tabs"
+    } else {
+        ""
+    };
+    format!("not valid YAML or JSON: {error}{hint}")
 }
 
 /// Adds the nearest key to serde's "unknown field `x`, expected one of `a`, `b`".
@@ -147,6 +169,7 @@ mod tests {
             "delivery: isolated",
             "{\n\t\"delivery\": \"isolated\"\n}",
             "spec: {delivery: Isolated}",
+            "delivery:\u{a0}isolated",
             "\u{feff}# why\r\nspec:\r\n  delivery: isolated  # because\r\n  memory:\r\n",
             "---\napiVersion: memlane.io/v1alpha1\nkind: OffloadPolicy\nmetadata: {name: a}\n\
              spec: {delivery: isolated}\nstatus: {}\n---\n",
@@ -231,6 +254,18 @@ mod tests {
             (
                 "allow:\n- namespace: a\n  serviceAccount:",
                 ["allow[0]", "line 3", "valid name"],
+            ),
+            (
+                "memory:\n\tquota: 1Gi",
+                ["not valid YAML", "line 2", "not tabs"],
+            ),
+            (
+                "```yaml\nmode: sync\n```",
+                ["not valid YAML", "remove", "```"],
+            ),
+            (
+                "{\n// why\n\"mode\": \"sync\",\n\"remote\": \"never\"}",
+                ["not valid YAML", "line 3", "not //"],
             ),
             ("mode: sync\nmode: async", ["duplicate", "mode", ""]),
             (
