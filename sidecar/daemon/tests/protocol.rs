@@ -189,6 +189,7 @@ fn an_unknown_segment_is_accepted_only_while_presenting() {
     let process = Connection::greet(&sidecar, "returning", VERSIONS);
     let _kept = [1, 2].map(|handle| {
         let segment = segment::create("memlane-requests", 2 * HUGE_PAGE, Pages::Ordinary).unwrap();
+        let segment = Segment::map_as_writer(segment.into()).unwrap();
         let own = ToSidecar::Own {
             handle,
             purpose: Purpose::Requests(1),
@@ -200,6 +201,26 @@ fn an_unknown_segment_is_accepted_only_while_presenting() {
     });
     let _new = process.allocate(3, 2 * MIB).unwrap();
     assert_eq!(sidecar.status()["pods"][0]["liveBytes"], 6 * MIB);
+}
+
+#[test]
+fn another_users_memory_cannot_be_presented_to_fill_the_pool() {
+    if !rustix::process::geteuid().is_root() {
+        return cannot_run("acting as another user needs root");
+    }
+    let sidecar = Sidecar::start(&["--hugepages", "off", "--memory", "4Mi"]);
+    let forged = as_user(1234, || {
+        segment::create("memlane-requests", 2 * HUGE_PAGE, Pages::Ordinary)
+    });
+    let forged = Segment::map_as_writer(forged.unwrap().into()).unwrap();
+    let process = Connection::greet(&sidecar, "forger", VERSIONS);
+    control::send(
+        &process.0,
+        &ToSidecar::Hold { handle: 1 },
+        &[forged.as_fd()],
+    )
+    .unwrap();
+    assert!(process.allocate(2, 4 * MIB).is_ok());
 }
 
 #[test]

@@ -10,6 +10,11 @@ use super::endpoints::Role;
 use super::{Broker, ProcessId, SegmentId};
 use crate::names;
 
+/// Every channel that a node can have, since one server may be an end of them all.
+const PRESENTED_PER_POD: usize = RINGS_PER_NODE / 2;
+/// Each has its counters mapped, and a process may have only so many mappings.
+const PRESENTED_PER_NODE: usize = 4 * PRESENTED_PER_POD;
+
 impl Broker {
     /// Takes note of a channel that an earlier sidecar made, and says which way this end sends.
     pub fn resume(
@@ -70,7 +75,8 @@ impl Broker {
             && [&peer.namespace, &peer.workload]
                 .iter()
                 .all(|name| names::check(name).is_ok())
-            && presented < RINGS_PER_NODE;
+            && presented < PRESENTED_PER_POD
+            && self.channels.len() < PRESENTED_PER_NODE;
         if !plausible {
             return None;
         }

@@ -14,6 +14,7 @@ use memlane_wire::socket;
 use super::Node;
 use super::meters::Tap;
 use crate::broker::{ProcessId, SegmentId};
+use crate::pool;
 use crate::relay::{End, Event, Route, Sender};
 
 impl Node {
@@ -72,7 +73,9 @@ impl Node {
         let (id, page) = (channel.id, CounterPage::map(ring)?);
         if let Some(direction) = self.broker.resume(process, endpoint, channel) {
             self.meters.attach(id, Tap::Sender(direction), page);
-            self.find_or_adopt(ring, |node| Some(node.broker.adopt_ring(process)));
+            self.find_or_adopt(ring, |node| {
+                pool::is_ours(ring).then(|| node.broker.adopt_ring(process))
+            });
         }
         Ok(())
     }

@@ -4,7 +4,7 @@ mod hugepages;
 mod placement;
 mod watch;
 
-use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 
 use memlane_engine::numa::{self, Topology};
 use memlane_wire::segment::{self, Pages};
@@ -52,15 +52,29 @@ impl Pool {
 
     /// The error is for the process that asked: the cause and the remedy.
     pub fn make(&self, order: &Order) -> Result<Made, String> {
-        let make = || self.make_here(order);
-        let placed = placement::choose(&self.topology, order).and_then(|node| match node {
-            Some(node) => numa::prefer_node(node, make).map_err(|error| error.to_string()),
-            None => Ok(make()),
-        });
-        placed.unwrap_or_else(|problem| {
+        self.make_placed(order).unwrap_or_else(|problem| {
             self.misplaced.raise(problem);
-            make()
+            self.make_here(order)
         })
+    }
+
+    /// The outer error says why no attempt could be made on the node that the policy asks for.
+    fn make_placed(&self, order: &Order) -> Result<Result<Made, String>, String> {
+        let Some(node) = placement::choose(&self.topology, order)? else {
+            return Ok(self.make_here(order));
+        };
+        let made = numa::prefer_node(node, || self.make_here(order)).map_err(|e| e.to_string())?;
+        // A node that fills up sends the remaining pages elsewhere, so the last one tells.
+        if let Ok(made) = &made
+            && let Some(actual) = numa::node_of_file(made.fd.as_fd(), made.bytes - 1)
+            && actual != node
+        {
+            self.misplaced.raise(format!(
+                "a segment meant for NUMA node {node} landed on node {actual}; free memory on node \
+                 {node}, or reserve hugepages in /sys/devices/system/node/node{node}/hugepages"
+            ));
+        }
+        Ok(made)
     }
 
     fn make_here(&self, order: &Order) -> Result<Made, String> {
@@ -105,13 +119,16 @@ fn name_of(account: Account) -> String {
     format!("memlane-{account}")
 }
 
-/// Describes a presented descriptor, if it looks like a sidecar's segment. One with missing pages is
-/// refused: it would take up the pool at no cost to whoever made it.
+/// Whether a sidecar made this memory. A memfd belongs to the user who made it, so another user
+/// cannot fill the pool's books with memory of their own.
+pub fn is_ours(fd: BorrowedFd) -> bool {
+    fs::fstat(fd).is_ok_and(|stat| stat.st_uid == rustix::process::geteuid().as_raw())
+}
+
+/// Describes a presented descriptor, if it is a sidecar's segment, whole and sealed by its writer.
 pub fn recognise(fd: BorrowedFd) -> Option<Found> {
-    if !fs::fcntl_get_seals(fd)
-        .ok()?
-        .contains(SealFlags::SHRINK | SealFlags::GROW)
-    {
+    let seals = SealFlags::SHRINK | SealFlags::GROW | SealFlags::FUTURE_WRITE;
+    if !fs::fcntl_get_seals(fd).ok()?.contains(seals) || !is_ours(fd) {
         return None;
     }
     let link = std::fs::read_link(format!("/proc/self/fd/{}", fd.as_raw_fd())).ok()?;
@@ -143,24 +160,33 @@ fn available_memory() -> Option<u64> {
 
 #[cfg(test)]
 mod tests {
-    use std::os::fd::AsFd;
-
     use super::*;
 
     #[test]
     fn only_a_whole_sealed_segment_is_recognised() {
         let create = |name| segment::create(name, segment::HUGE_PAGE, Pages::Ordinary).unwrap();
-        let replies = create("memlane-reply-snapshots");
-        let found = recognise(replies.as_fd()).unwrap();
+        let seal = |fd: OwnedFd| {
+            fs::fcntl_add_seals(&fd, SealFlags::FUTURE_WRITE)
+                .map(|()| fd)
+                .unwrap()
+        };
+        let found = recognise(seal(create("memlane-reply-snapshots")).as_fd()).unwrap();
         assert_eq!(
             (found.bytes, found.huge, found.account),
             (2 << 20, false, Account::ReplySnapshots)
         );
 
+        let hollow = create("memlane-requests");
         let punch = fs::FallocateFlags::PUNCH_HOLE | fs::FallocateFlags::KEEP_SIZE;
-        fs::fallocate(&replies, punch, 0, 2 << 20).unwrap();
-        assert!(recognise(replies.as_fd()).is_none());
-        assert!(recognise(create("something-else").as_fd()).is_none());
-        assert!(recognise(tempfile::tempfile().unwrap().as_fd()).is_none());
+        fs::fallocate(&hollow, punch, 0, 2 << 20).unwrap();
+        let file = tempfile::tempfile().unwrap().into();
+        for fd in [
+            seal(hollow),
+            create("memlane-requests"),
+            seal(create("something-else")),
+            file,
+        ] {
+            assert!(recognise(fd.as_fd()).is_none());
+        }
     }
 }
