@@ -2,6 +2,7 @@
 
 use std::io;
 use std::os::fd::OwnedFd;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
@@ -28,45 +29,48 @@ struct Supply {
 }
 
 impl Supply {
-    fn read() -> Option<Self> {
+    fn read(sysfs: &Path) -> Option<Self> {
         let bytes = |name| {
-            let text = std::fs::read_to_string(format!("{SYSFS}/{name}")).ok()?;
-            Some(text.trim().parse::<u64>().ok()? * PAGE)
+            let text = std::fs::read_to_string(sysfs.join(name)).ok()?;
+            Some(text.trim().parse::<u64>().ok()?.saturating_mul(PAGE))
         };
+        // The kernel may make this many more on demand.
+        let spare = bytes("nr_overcommit_hugepages")?.saturating_sub(bytes("surplus_hugepages")?);
         let free = bytes("free_hugepages")?.saturating_sub(bytes("resv_hugepages")?);
-        Some(Self {
-            total: bytes("nr_hugepages")?,
-            free,
-        })
+        let [total, free] =
+            [bytes("nr_hugepages")?, free].map(|n| n.saturating_add(spare).min(1 << 52));
+        Some(Self { total, free })
     }
 }
 
 pub struct Hugepages {
     mode: HugepageMode,
+    sysfs: PathBuf,
     /// Why the last attempt failed, if it did.
     shortfall: Mutex<Option<Shortfall>>,
     fallbacks: AtomicU64,
 }
 
 impl Hugepages {
-    /// Allocates one page to see: a cgroup can refuse what the node has free.
     pub fn new(mode: HugepageMode) -> Result<Self, String> {
+        Self::described_at(SYSFS.into(), mode)
+    }
+
+    /// Allocates one page to see: a cgroup can refuse what the node has free.
+    fn described_at(sysfs: PathBuf, mode: HugepageMode) -> Result<Self, String> {
+        // After a restart, the segments of the last sidecar may hold every page for now.
+        let all_taken =
+            Supply::read(&sysfs).is_some_and(|supply| supply.total > 0 && supply.free == 0);
         let this = Self {
             mode,
+            sysfs,
             shortfall: Mutex::new(None),
             fallbacks: AtomicU64::new(0),
         };
-        this.make("memlane-probe", PAGE, PAGE)
-            .map(drop)
-            .or_else(|error| {
-                // After a restart, the segments of the last sidecar may hold every page for now.
-                if Supply::read().is_some_and(|supply| supply.total > 0 && supply.free == 0) {
-                    Ok(())
-                } else {
-                    Err(error)
-                }
-            })?;
-        this.fallbacks.store(0, Relaxed);
+        match this.make("memlane-probe", PAGE, PAGE) {
+            Err(problem) if !all_taken => return Err(problem),
+            _ => this.fallbacks.store(0, Relaxed),
+        }
         Ok(this)
     }
 
@@ -82,20 +86,19 @@ impl Hugepages {
         }
         let create =
             |bytes| segment::create(name, to_usize(bytes), Pages::Huge).map(|fd| (fd, bytes));
-        let likely = Supply::read().map_or(wanted, |supply| supply.free.clamp(needed, wanted));
-        let made = create(likely).or_else(|error| {
-            if likely > needed {
-                create(needed)
-            } else {
-                Err(error)
-            }
-        });
+        let made = match Supply::read(&self.sysfs).map_or(wanted, |supply| supply.free.min(wanted))
+        {
+            // Trying would take and clear every free page before it failed.
+            likely if likely < needed => Err(io::ErrorKind::StorageFull.into()),
+            likely if likely > needed => create(likely).or_else(|_| create(needed)),
+            _ => create(needed),
+        };
         let shortfall = match made {
             Ok(made) => {
                 *self.shortfall() = None;
                 return Ok(Some(made));
             }
-            Err(error) => explain(&error, needed, Supply::read()),
+            Err(error) => explain(&error, needed, Supply::read(&self.sysfs)),
         };
         let Shortfall { reason, remedy } = &shortfall;
         let is_news = self.shortfall().replace(shortfall.clone()).is_none();
@@ -124,7 +127,7 @@ impl Hugepages {
             mode: self.mode,
             state,
             page_bytes: PAGE,
-            free_bytes: Supply::read().map_or(0, |supply| supply.free),
+            free_bytes: Supply::read(&self.sysfs).map_or(0, |supply| supply.free),
             fallbacks: self.fallbacks.load(Relaxed),
             reason,
             remedy,
@@ -191,5 +194,52 @@ mod tests {
             }))
             .contains("hugetlb limit")
         );
+    }
+
+    /// A node with `total` hugepages, none of them free.
+    fn full_node(total: u64) -> tempfile::TempDir {
+        let sysfs = tempfile::tempdir().unwrap();
+        for (name, pages) in [
+            ("nr", total),
+            ("free", 0),
+            ("resv", 0),
+            ("surplus", 0),
+            ("nr_overcommit", 0),
+        ] {
+            std::fs::write(
+                sysfs.path().join(format!("{name}_hugepages")),
+                format!("{pages}\n"),
+            )
+            .unwrap();
+        }
+        sysfs
+    }
+
+    #[test]
+    fn auto_falls_back_and_says_why() {
+        let sysfs = full_node(0);
+        let hugepages = Hugepages::described_at(sysfs.path().into(), HugepageMode::Auto).unwrap();
+        assert!(hugepages.make("test", PAGE, PAGE).unwrap().is_none());
+        let status = hugepages.status();
+        assert_eq!(
+            (status.state, status.fallbacks),
+            (HugepageState::Fallback, 1)
+        );
+        assert_eq!(status.reason.unwrap(), "the node has no hugepages reserved");
+    }
+
+    #[test]
+    fn required_does_not_start_without_hugepages_but_outlasts_a_shortage() {
+        let (bare, busy) = (full_node(0), full_node(512));
+        let start = |sysfs: &Path| Hugepages::described_at(sysfs.into(), HugepageMode::Required);
+        assert!(start(bare.path()).is_err_and(|problem| problem.contains("vm.nr_hugepages")));
+        let hugepages = start(busy.path()).unwrap();
+        assert!(
+            hugepages
+                .make("test", 2 * PAGE, 2 * PAGE)
+                .unwrap_err()
+                .contains("needed 4Mi")
+        );
+        assert_eq!(hugepages.status().state, HugepageState::Exhausted);
     }
 }
