@@ -23,9 +23,9 @@ struct Worker {
 }
 
 impl Worker {
-    /// Keeps the next wake-up off the calling thread's CPU. The scheduler often puts a woken thread
-    /// beside its waker, above all in a VM, where an idle virtual CPU looks preempted. The two
-    /// would then take turns until the load balancer notices, milliseconds later.
+    /// Keeps the next wake-up off the calling thread's CPU. When the other CPUs are busy for a
+    /// moment, as with a server that is still spinning, the scheduler puts a woken thread beside
+    /// its waker. The two then take turns until the load balancer notices.
     fn steer_away(&self) {
         let Ok(usual) = sched_getaffinity(Some(self.thread)) else {
             return;
