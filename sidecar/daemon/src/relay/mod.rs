@@ -1,21 +1,50 @@
-//! Isolated delivery. Until it carries calls, it closes each channel that it is given.
-#![allow(dead_code)]
+//! Isolated delivery: the sidecar stands between a client and a replica, and copies each payload
+//! into memory of its own, so that neither peer maps the other's.
+//!
+//! To the client the relay is an ordinary server, and to the replica an ordinary client. It passes
+//! manifests on unread: the receiver checks them, against the snapshot.
+
+mod accounts;
+mod flow;
+mod route;
+mod routes;
 
 use std::io;
 use std::os::fd::OwnedFd;
+use std::sync::{Arc, mpsc};
+use std::thread;
+use std::time::Duration;
 
+use memlane::Deadline;
+use memlane::settings::Settings;
+use memlane::transport::{BLOCK, Ending, Hub, Opening, TICK, cancelled};
 use memlane_engine::Engine;
 use memlane_wire::control::{ChannelId, ChannelInfo, Handle, NoRoom};
 use memlane_wire::frame::Direction;
+use memlane_wire::lane::Lane;
 
+use accounts::{Accounts, Unrecorded};
+use routes::{Routes, Side};
+
+/// How often the relay looks for what rings no doorbell: room, and a replica taking a call.
+const WATCH: Duration = Duration::from_millis(2);
+
+/// The relay's end of one channel.
 pub struct End {
     pub socket: OwnedFd,
+    /// A new segment for the relay's ring.
     pub ring: OwnedFd,
 }
+
+/// How the copies of one peer's payloads are made.
+#[derive(Clone, Copy)]
 pub struct Sender {
-    pub settings: serde_json::Value,
+    pub settings: Settings,
+    /// Its workload, which gets a fair share of the engine.
     pub tenant: u64,
 }
+
+/// An isolated channel.
 pub struct Route {
     pub channel: ChannelInfo,
     pub client: End,
@@ -23,7 +52,10 @@ pub struct Route {
     pub caller: Sender,
     pub replica: Sender,
 }
+
+/// What the relay needs from the broker, or has to tell it.
 pub enum Event {
+    /// Answered by [`Relay::answer`].
     Allocate {
         handle: Handle,
         channel: ChannelId,
@@ -43,20 +75,157 @@ pub enum Event {
     },
 }
 
-pub struct Relay(Box<dyn Fn(Event) + Send + Sync>);
+enum Command {
+    Open(Box<Route>),
+    Update(ChannelId, Box<[Sender; 2]>),
+    Close(ChannelId),
+    Trim,
+    Answer(Handle, Result<OwnedFd, NoRoom>),
+}
+
+/// Carries every isolated channel of the node. No method blocks, and dropping it stops it.
+pub struct Relay(mpsc::Sender<Command>);
 
 impl Relay {
-    pub fn start(_: Engine, events: impl Fn(Event) + Send + Sync + 'static) -> io::Result<Self> {
-        Ok(Self(Box::new(events)))
+    /// Starts the relay's threads. `events` must only enqueue.
+    pub fn start(
+        engine: Engine,
+        events: impl Fn(Event) + Send + Sync + 'static,
+    ) -> io::Result<Self> {
+        let accounts = Arc::new(Accounts::new(events));
+        let hub = Arc::new(
+            Hub::new(Routes::new(engine, Arc::clone(&accounts))).map_err(io::Error::other)?,
+        );
+        hub.update(|state| state.role.hub = Arc::downgrade(&hub));
+        let (commands, received) = mpsc::channel();
+        let carrier = Arc::clone(&hub);
+        thread::Builder::new()
+            .name("relay".into())
+            .spawn(move || carry(&carrier))?;
+        thread::Builder::new()
+            .name("relay-set-up".into())
+            .spawn(move || obey(&hub, &accounts, &received))?;
+        Ok(Self(commands))
     }
+
     pub fn open(&self, route: Route) {
-        self.0(Event::Closed {
-            channel: route.channel.id,
-            violation: None,
-        });
+        self.command(Command::Open(Box::new(route)));
     }
-    pub fn update(&self, _: ChannelId, _: Sender, _: Sender) {}
-    pub fn close(&self, _: ChannelId) {}
-    pub fn trim(&self) {}
-    pub fn answer(&self, _: Handle, _: Result<OwnedFd, NoRoom>) {}
+
+    /// Applies changed policies to the copies that follow.
+    pub fn update(&self, channel: ChannelId, caller: Sender, replica: Sender) {
+        self.command(Command::Update(channel, Box::new([caller, replica])));
+    }
+
+    /// Ends a channel, if the relay still has it.
+    pub fn close(&self, channel: ChannelId) {
+        self.command(Command::Close(channel));
+    }
+
+    /// Gives back every unused segment.
+    pub fn trim(&self) {
+        self.command(Command::Trim);
+    }
+
+    /// Answers an [`Event::Allocate`].
+    pub fn answer(&self, handle: Handle, segment: Result<OwnedFd, NoRoom>) {
+        self.command(Command::Answer(handle, segment));
+    }
+
+    fn command(&self, command: Command) {
+        if self.0.send(command).is_err() {
+            tracing::error!(
+                "the relay has stopped; restart the sidecar to restore isolated delivery"
+            );
+        }
+    }
+}
+
+/// Moves frames until the relay stops. The sidecar's CPU is every tenant's, so it never spins.
+fn carry(hub: &Hub<Routes>) {
+    let mut watching = false;
+    loop {
+        let until = if watching {
+            Deadline::after(WATCH)
+        } else {
+            Deadline::NEVER
+        };
+        let seen = hub.wait(until, BLOCK, |state| {
+            let now = state.role.needs_watching();
+            (state.role.stopped || now != watching).then_some((state.role.stopped, now))
+        });
+        match seen {
+            Some((true, _)) => return,
+            Some((false, now)) => watching = now,
+            None => hub.update(|_| ()),
+        }
+    }
+}
+
+/// Does the slow work, which is mapping memory, away from the thread that moves frames.
+fn obey(hub: &Hub<Routes>, accounts: &Arc<Accounts>, commands: &mpsc::Receiver<Command>) {
+    let mut next_tick = Deadline::after(TICK);
+    loop {
+        match commands.recv_timeout(next_tick.remaining().unwrap_or(TICK)) {
+            Ok(Command::Open(route)) => open(hub, accounts, *route),
+            Ok(Command::Update(channel, senders)) => {
+                hub.update(|state| state.role.update(channel, *senders))
+            }
+            Ok(Command::Close(channel)) => {
+                hub.update(|state| state.end(|id, _| id == channel, &Ending::Closed(cancelled())))
+            }
+            Ok(Command::Trim) => hub.update(|state| state.role.give_back(true)),
+            Ok(Command::Answer(handle, segment)) => accounts.answer(handle, segment),
+            Err(mpsc::RecvTimeoutError::Timeout) => {}
+            Err(mpsc::RecvTimeoutError::Disconnected) => break,
+        }
+        if next_tick.has_passed() {
+            // Under constant traffic the other thread never sleeps, and so never reads a socket.
+            hub.tend();
+            hub.update(|state| state.role.give_back(false));
+            next_tick = Deadline::after(TICK);
+        }
+    }
+    hub.update(|state| {
+        state.role.stopped = true;
+        state.end(|_, _| true, &Ending::Closed(cancelled()));
+    });
+}
+
+fn open(
+    hub: &Hub<Routes>,
+    accounts: &Accounts,
+    Route {
+        channel,
+        client,
+        server,
+        caller,
+        replica,
+    }: Route,
+) {
+    let opening = |End { socket, ring }, side| {
+        let ring = Lane::map_as_writer(ring.into())?;
+        io::Result::Ok(Opening::new(
+            channel.clone(),
+            socket.into(),
+            ring,
+            Arc::new(Unrecorded),
+            (channel.id, side),
+        ))
+    };
+    match opening(client, Side::Client)
+        .and_then(|client| Ok([client, opening(server, Side::Server)?]))
+    {
+        Ok(openings) => hub.update(|state| {
+            state.role.add(&channel, [caller, replica]);
+            openings.into_iter().for_each(|opening| state.add(opening));
+        }),
+        Err(error) => {
+            tracing::warn!(%error, service = channel.service, "could not map an isolated channel's rings");
+            accounts.report(Event::Closed {
+                channel: channel.id,
+                violation: None,
+            });
+        }
+    }
 }

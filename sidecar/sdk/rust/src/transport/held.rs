@@ -7,14 +7,18 @@ use memlane_wire::segment::Segment;
 
 use crate::process::Local;
 
-/// Whoever accounts for the segments and channels of this process.
+/// Whoever accounts for the segments of this process. What is not overridden goes unrecorded.
 pub trait Ledger: Send + Sync {
     /// Records that a peer's segment is mapped here, under a new handle.
-    fn hold(&self, segment: &Arc<Segment>) -> Handle;
+    fn hold(&self, _segment: &Arc<Segment>) -> Handle {
+        0
+    }
+
     /// Records that nothing new will be written to a segment.
-    fn retire(&self, handle: Handle);
+    fn retire(&self, _handle: Handle) {}
+
     /// Records that a segment is no longer mapped here.
-    fn release(&self, handle: Handle);
+    fn release(&self, _handle: Handle) {}
 }
 
 /// A segment that is on the ledger for as long as it is mapped.
