@@ -34,6 +34,8 @@ pub struct Channel {
     pub client: Option<End>,
     pub replica: Option<End>,
     pub drain_deadline: Option<Instant>,
+    /// Rings that came with it after a restart. Their presenter pays until the client is known.
+    pub adopted_rings: Vec<SegmentId>,
 }
 
 impl Channel {
@@ -281,6 +283,7 @@ impl Broker {
                 pid: server.pid,
             }),
             drain_deadline: None,
+            adopted_rings: Vec::new(),
         };
         self.channels.insert(info.id, channel);
         self.introduce_ends(info.id);
@@ -309,12 +312,18 @@ impl Broker {
         }
     }
 
-    /// Once both ends are known, the client pays for the replies, and the replica can map its requests.
+    /// Once both ends are known, the client pays for rings and replies, and the replica can map its
+    /// requests.
     pub(super) fn introduce_ends(&mut self, id: ChannelId) {
         let channel = &self.channels[&id];
         let (Some(client), Some(replica)) = (&channel.client, &channel.replica) else {
             return;
         };
+        for ring in &channel.adopted_rings {
+            if self.rings.remove(*ring) {
+                self.rings.insert(*ring, &client.pod);
+            }
+        }
         for replies in self.ledger.in_scope(Scope::Channel(id)) {
             replies.payer = client.pod.clone();
         }

@@ -1,7 +1,7 @@
 //! Takes back the shared channels that outlived a sidecar. Presenting one grants nothing: it is
 //! checked against today's policies like any other.
 
-use memlane_wire::control::{ChannelInfo, Delivery, EndpointId, ToProcess};
+use memlane_wire::control::{ChannelId, ChannelInfo, Delivery, EndpointId, ToProcess};
 use memlane_wire::frame::Direction;
 use memlane_wire::{Code, Fault};
 
@@ -38,11 +38,15 @@ impl Broker {
     }
 
     /// Counts a ring that came with a resumed channel.
-    pub fn adopt_ring(&mut self, process: ProcessId) -> SegmentId {
+    pub fn adopt_ring(&mut self, process: ProcessId, channel: ChannelId) -> SegmentId {
         let id = SegmentId(self.next_id());
         if let Some(process) = self.processes.get(&process) {
             self.rings.insert(id, &process.member.pod);
         }
+        self.channels
+            .entry(channel)
+            .and_modify(|channel| channel.adopted_rings.push(id));
+        self.introduce_ends(channel);
         id
     }
 
@@ -88,6 +92,7 @@ impl Broker {
             client: None,
             replica: None,
             drain_deadline: None,
+            adopted_rings: Vec::new(),
         };
         let channel = self.channels.entry(fresh.info.id).or_insert(fresh);
         let known = &channel.info;

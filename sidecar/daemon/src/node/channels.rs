@@ -74,7 +74,7 @@ impl Node {
         if let Some(direction) = self.broker.resume(process, endpoint, channel) {
             self.meters.attach(id, Tap::Sender(direction), page);
             self.find_or_adopt(ring, |node| {
-                pool::is_ours(ring).then(|| node.broker.adopt_ring(process))
+                pool::is_ours(ring).then(|| node.broker.adopt_ring(process, id))
             });
         }
         Ok(())

@@ -1,35 +1,20 @@
 //! The part of a policy that a process applies itself.
 
+use memlane::settings::{self, Settings};
 use memlane_engine::{self as engine, Polling, Strategy};
 use memlane_wire::to_usize;
 
 use super::Policy;
 use super::spec::{CacheInjection, EngineChoice, Mode, PollingStrategy};
 
-#[derive(serde::Serialize)]
-#[serde(rename_all = "camelCase")]
-struct Settings {
-    mode: Option<Mode>,
-    pipeline_depth: Option<usize>,
-    engine: engine::EngineChoice,
-    copy_threads: Option<usize>,
-    offload_threshold: Option<usize>,
-    cache_injection: Option<bool>,
-    polling: Polling,
-}
-
 impl Policy {
-    pub fn settings<T: serde::de::DeserializeOwned>(&self) -> T {
-        serde_json::from_value(self.settings_json()).expect("the SDK reads its own settings")
-    }
-
-    fn resolve(&self) -> Settings {
+    pub fn settings(&self) -> Settings {
         Settings {
             mode: match self.mode {
                 Mode::Auto => None,
-                Mode::Sync => Some(Mode::Sync),
-                Mode::Async => Some(Mode::Async),
-                Mode::Pipelined => Some(Mode::Pipelined),
+                Mode::Sync => Some(settings::Mode::Sync),
+                Mode::Async => Some(settings::Mode::Async),
+                Mode::Pipelined => Some(settings::Mode::Pipelined),
             },
             pipeline_depth: self.pipeline_depth.0.map(|depth| depth.0 as usize),
             engine: match self.engine {
@@ -59,6 +44,6 @@ impl Policy {
 
     /// The settings as the set-up protocol carries them.
     pub fn settings_json(&self) -> serde_json::Value {
-        serde_json::json!(self.resolve())
+        serde_json::json!(self.settings())
     }
 }
