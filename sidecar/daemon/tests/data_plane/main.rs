@@ -1,0 +1,9 @@
+//! The Rust SDK and the relay, against the real sidecar.
+
+mod calls;
+mod hostile;
+mod memory;
+mod replicas;
+mod rig;
+#[path = "../support/mod.rs"]
+mod support;
