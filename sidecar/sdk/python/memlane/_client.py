@@ -1,0 +1,236 @@
+"""The calling side: what `_native.Client` leaves to Python."""
+
+from __future__ import annotations
+
+import os
+import weakref
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Mapping
+from typing import TYPE_CHECKING, Any, Literal, Self
+
+from memlane import _native, _process
+from memlane._native import Future, Message
+
+if TYPE_CHECKING:
+    from numpy.typing import DTypeLike, NDArray
+
+    from memlane._arrays import Shape
+    from memlane._native import _CacheInjection, _Engine
+
+Mode = Literal["sync", "async", "pipelined"]
+
+# In async mode, one call is copied while the one before is served.
+_ASYNC_DEPTH = 2
+
+
+def connect(
+    service: str, *, socket: str | os.PathLike[str] | None = None, timeout: float | None = 10
+) -> Client:
+    """Connects to every replica of `service`, which is `name` or `namespace/name`.
+
+    `timeout` limits the wait for the sidecar and a replica: now, and whenever a later call finds
+    none. `socket` defaults to $MEMLANE_SOCKET.
+    """
+    _process.forward_warnings()
+    return Client(service, socket, timeout)
+
+
+class Client(_native.Client):
+    """A connection to one service. Threads may share it, and a forked child reconnects."""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"<memlane.Client of {self.service!r}>"
+
+    def pipeline(self, depth: int | None = None) -> Pipeline:
+        """Pipelined mode, with at most `depth` calls unanswered. The policy has the default."""
+        return Pipeline(self, self._policy()[1] if depth is None else depth)
+
+    def map(
+        self,
+        operation: str,
+        payloads: Iterable[object],
+        *,
+        mode: Mode | None = None,
+        depth: int | None = None,
+        timeout: float | None = None,
+        metadata: Mapping[str, str] | None = None,
+        engine: _Engine | None = None,
+        cache_injection: _CacheInjection | None = None,
+    ) -> Generator[Message, None, None]:
+        """Calls `operation` on each payload and yields the replies in order.
+
+        The policy picks `mode` and `depth` unless they are given, and `timeout` is for each call.
+        A generator may refill one buffer. Abandoning the replies cancels the calls under way.
+        """
+        options: dict[str, Any] = {
+            "timeout": timeout,
+            "metadata": metadata,
+            "engine": engine,
+            "cache_injection": cache_injection,
+        }
+        match mode or self._policy()[0]:
+            case "sync":
+                return (self.call(operation, payload, **options) for payload in payloads)
+            case "async":
+                return _overlap(
+                    lambda payload: self.submit(operation, payload, **options),
+                    payloads,
+                    _ASYNC_DEPTH,
+                )
+            case "pipelined":
+                pipe = self.pipeline(depth)
+                return _overlap(
+                    lambda payload: pipe.submit(operation, payload, **options), payloads, pipe.depth
+                )
+        raise ValueError(f"mode is {mode!r}; use 'sync', 'async' or 'pipelined'")
+
+    def empty(
+        self, shape: Shape, dtype: DTypeLike | None = None, *, timeout: float | None = None
+    ) -> NDArray[Any]:
+        """An uninitialised array in shared memory. It, or a contiguous part, is sent with no copy.
+
+        The receiver reads these very bytes, so call `wait_reusable` before refilling it.
+        """
+        from memlane import _arrays
+
+        return _arrays.empty(shape, dtype, lambda size: self._reserve(size, timeout))
+
+    def allocator(self, threshold: int = 1 << 20) -> Allocator:
+        """A block in which new NumPy arrays of `threshold` bytes or more land in shared memory.
+
+        That includes temporaries, and the service's replicas can read all of them.
+        """
+        return Allocator(self, threshold)
+
+
+def _overlap(
+    submit: Callable[[object], Future], payloads: Iterable[object], depth: int
+) -> Generator[Message, None, None]:
+    may_refill = type(payloads) not in (list, tuple)
+    calls: deque[Future] = deque()
+
+    def collect() -> Message:
+        # The call stays in the queue while it is waited for, so that Ctrl-C cancels it too.
+        reply = calls[0].result()
+        calls.popleft()
+        return reply
+
+    def feed() -> Generator[None, None, Exception | None]:
+        try:
+            for payload in payloads:
+                calls.append(submit(payload))
+                del payload
+                if may_refill:
+                    calls[-1]._wait_consumed()
+                yield
+        except Exception as error:
+            return error
+        return None
+
+    feeder = feed()
+    try:
+        while True:
+            try:
+                next(feeder)
+            except StopIteration as end:
+                failure = end.value
+                break
+            if len(calls) >= depth:
+                yield collect()
+        # As in sync mode, the replies before a failure come first.
+        while calls:
+            yield collect()
+        if failure is not None:
+            raise failure
+    finally:
+        for call in calls:
+            call.cancel()
+
+
+class Pipeline:
+    """A window of unanswered calls, whose copies are batched.
+
+    Leaving the block waits for the calls, and their results can still be collected. Leaving it by
+    an exception cancels them.
+    """
+
+    def __init__(self, client: Client, depth: int) -> None:
+        if depth < 1:
+            raise ValueError(f"depth is {depth}; a pipeline needs room for at least one call")
+        self.depth = depth
+        self._window = _native.Pipeline(client, depth)
+        self._jobs: weakref.WeakSet[Future] = weakref.WeakSet()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *exception: object) -> None:
+        try:
+            if kind is None:
+                self.flush()
+        finally:
+            for job in list(self._jobs):
+                job.cancel()
+
+    def submit(
+        self,
+        operation: str,
+        payload: object = None,
+        *,
+        timeout: float | None = None,
+        metadata: Mapping[str, str] | None = None,
+        engine: _Engine | None = None,
+        cache_injection: _CacheInjection | None = None,
+    ) -> Future:
+        """As `Client.submit`, but first waits for an answer if the window is full."""
+        job = self._window.submit(operation, payload, timeout, metadata, engine, cache_injection)
+        self._jobs.add(job)
+        return job
+
+    def result(self, job: Future, timeout: float | None = None) -> Message:
+        """Waits for the reply to `job`. Jobs may be collected in any order."""
+        return job.result(timeout)
+
+    def flush(self, timeout: float | None = None) -> None:
+        """Waits until every call has been answered."""
+        self._window.flush(timeout)
+
+
+class Allocator:
+    """NumPy's allocator for this thread or task, while its block lasts."""
+
+    def __init__(self, client: Client, threshold: int) -> None:
+        if threshold < 0:
+            raise ValueError(f"threshold is {threshold}; give a size in bytes")
+        self._pool = _native.Allocator(client, threshold)
+        self._entries: list[tuple[object, int]] = []
+
+    @property
+    def placed(self) -> int:
+        """How many arrays were put in shared memory."""
+        return self._pool.placed
+
+    @property
+    def fallbacks(self) -> int:
+        """How many large arrays went to the heap, because shared memory had no room."""
+        return self._pool.fallbacks
+
+    def __enter__(self) -> Self:
+        self._entries.append((_native.set_memory_handler(self._pool.handler()), self.fallbacks))
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        previous, fallbacks_before = self._entries.pop()
+        _native.set_memory_handler(previous)
+        if fallbacks := self.fallbacks - fallbacks_before:
+            _process.log.warning(
+                "allocator() put %d large arrays on the heap, so sending them takes a copy: %s",
+                fallbacks,
+                self._pool.last_refusal,
+            )

@@ -1,0 +1,204 @@
+import os
+from collections.abc import Generator, Mapping, Sequence
+from typing import Any, Final, Literal, Self, TypeAlias, final
+
+from numpy.typing import DTypeLike, NDArray
+from typing_extensions import disjoint_base
+
+from memlane._arrays import Shape
+
+_Engine: TypeAlias = Literal["auto", "cpu", "dsa", "gpu"]
+_CacheInjection: TypeAlias = bool | Literal["auto", "always", "never"]
+_Socket: TypeAlias = str | os.PathLike[str] | None
+
+VERSION: Final[str]
+
+@final
+class Identity:
+    """A process, as the sidecar established it."""
+
+    @property
+    def namespace(self) -> str: ...
+    @property
+    def workload(self) -> str: ...
+    @property
+    def pod(self) -> str: ...
+    @property
+    def service_account(self) -> str: ...
+
+@final
+class Path:
+    """How a message travelled."""
+
+    @property
+    def delivery(self) -> Literal["shared", "isolated"]: ...
+    @property
+    def engine(self) -> Literal["cpu", "dsa", "dsa-model", "gpu"] | None:
+        """The engine of the last copy, if there was one."""
+    @property
+    def copies(self) -> int: ...
+    @property
+    def page_size(self) -> int:
+        """The size in bytes of the pages that the payload lies in."""
+    @property
+    def inline(self) -> bool:
+        """Whether it was small enough to travel in the channel's ring."""
+    @property
+    def cache_injection(self) -> bool:
+        """Whether the last copy went through the cache."""
+    @property
+    def fallback(self) -> str | None:
+        """Why the intended engine was not used."""
+
+@final
+class Message:
+    """A request or a reply. Its views stay valid after it and its client are gone."""
+
+    @property
+    def value(self) -> Any:
+        """The payload, as it was sent. Buffers are read-only views; tensors are copies."""
+    @property
+    def data(self) -> memoryview:
+        """The raw bytes of a payload that is one buffer, array or table."""
+    def tensor(self, copy: bool = True) -> Any:
+        """The payload with its arrays as torch tensors. Never write to one that is not a copy."""
+    @property
+    def operation(self) -> str:
+        """What a request asks for; empty in a reply."""
+    @property
+    def metadata(self) -> dict[str, str]: ...
+    @property
+    def caller(self) -> Identity: ...
+    @property
+    def server(self) -> Identity: ...
+    @property
+    def deadline(self) -> float | None:
+        """When the caller stops waiting, on the clock of `time.monotonic`."""
+    @property
+    def path(self) -> Path: ...
+    @property
+    def cancelled(self) -> bool:
+        """Whether a request's caller has cancelled, timed out or gone away."""
+    def empty(self, shape: Shape, dtype: DTypeLike | None = None) -> NDArray[Any]:
+        """An uninitialised array to build the reply in; on the heap if there is no room."""
+    def _reserve(self, len: int) -> Buffer: ...
+    def _answer(self, result: object) -> Answer: ...
+    def _refuse(self, error: Exception) -> Answer: ...
+
+@final
+class Reply:
+    """What a handler returns to attach metadata to its payload, or to override the policy."""
+
+    def __new__(
+        cls,
+        value: object,
+        *,
+        metadata: Mapping[str, str] | None = None,
+        engine: _Engine | None = None,
+        cache_injection: _CacheInjection | None = None,
+    ) -> Self: ...
+    @property
+    def value(self) -> Any: ...
+
+@final
+class Future:
+    """A call under way. Dropping it discards the answer, but does not stop the call."""
+
+    def result(self, timeout: float | None = None) -> Message:
+        """Waits for the reply. If `timeout` passes first, the call goes on."""
+    def done(self) -> bool: ...
+    def cancel(self) -> bool:
+        """Ends the call with `Cancelled`; false if it had already ended."""
+    def __await__(self) -> Generator[Any, None, Message]: ...
+    def _wait_consumed(self) -> None: ...
+    def _is_done_or_ring(self, bell: Bell, token: int) -> bool: ...
+
+@disjoint_base
+class Client:
+    def __new__(cls, service: str, socket: _Socket, timeout: float | None) -> Self: ...
+    def call(
+        self,
+        operation: str,
+        payload: object = None,
+        *,
+        timeout: float | None = None,
+        metadata: Mapping[str, str] | None = None,
+        engine: _Engine | None = None,
+        cache_injection: _CacheInjection | None = None,
+    ) -> Message:
+        """Sync mode: waits for the reply. No private buffer is read after it returns."""
+    def submit(
+        self,
+        operation: str,
+        payload: object = None,
+        *,
+        timeout: float | None = None,
+        metadata: Mapping[str, str] | None = None,
+        engine: _Engine | None = None,
+        cache_injection: _CacheInjection | None = None,
+    ) -> Future:
+        """Async mode: returns while the engine copies. `timeout` is the call's own deadline."""
+    def wait_reusable(self, source: object, timeout: float | None = None) -> None:
+        """Returns once no engine or peer still reads `source`."""
+    @property
+    def service(self) -> str: ...
+    def close(self) -> None:
+        """Cancels the calls that have no answer yet. Views and arrays stay valid."""
+    def _reserve(self, len: int, timeout: float | None) -> Buffer: ...
+    def _policy(self) -> tuple[Literal["sync", "async", "pipelined"], int]: ...
+
+@final
+class Pipeline:
+    def __new__(cls, client: Client, depth: int) -> Self: ...
+    def submit(
+        self,
+        operation: str,
+        payload: object,
+        timeout: float | None,
+        metadata: Mapping[str, str] | None,
+        engine: _Engine | None,
+        cache_injection: _CacheInjection | None,
+    ) -> Future: ...
+    def flush(self, timeout: float | None) -> None: ...
+
+@final
+class Replica:
+    def __new__(
+        cls, service: str, socket: _Socket, timeout: float | None, batches: Mapping[str, int]
+    ) -> Self: ...
+    def receive(self) -> list[Message]: ...
+    def drain(self) -> None: ...
+    def stop(self) -> None: ...
+    def raise_rejection(self) -> None: ...
+
+@final
+class Answer:
+    def send(self) -> None: ...
+
+@final
+class Bell:
+    def __new__(cls) -> Self: ...
+    def fileno(self) -> int: ...
+    def take(self) -> list[int]: ...
+
+@final
+class Allocator:
+    def __new__(cls, client: Client, threshold: int) -> Self: ...
+    def handler(self) -> object: ...
+    @property
+    def placed(self) -> int: ...
+    @property
+    def fallbacks(self) -> int: ...
+    @property
+    def last_refusal(self) -> str | None: ...
+
+@final
+class Buffer: ...
+
+@final
+class View: ...
+
+def forward_logs(socket: int | None) -> None: ...
+def run_sidecar(args: Sequence[str]) -> int: ...
+def set_main_thread(ident: int) -> None: ...
+def set_memory_handler(handler: object) -> object: ...

@@ -1,0 +1,182 @@
+//! The calling side. `memlane._client` adds what does not run on every call.
+
+#![expect(
+    clippy::too_many_arguments,
+    reason = "they are Python's keyword arguments"
+)]
+
+use std::path::PathBuf;
+use std::sync::Mutex;
+
+use memlane::settings::Mode;
+use memlane::{CallOptions, Payload};
+use pyo3::prelude::*;
+
+use crate::arguments::{Overrides, connecting, duration};
+use crate::encode;
+use crate::errors::DeadlineExceeded;
+use crate::future::Future;
+use crate::memory::Buffer;
+use crate::message::Message;
+use crate::waiting::{lock, patiently};
+
+type Argument<'a, 'py> = Option<&'a Bound<'py, PyAny>>;
+
+/// Encodes `payload`, and runs `send` on it without the GIL.
+#[inline]
+fn sending<T: Send>(
+    payload: &Bound<'_, PyAny>,
+    timeout: Option<f64>,
+    overrides: &Overrides,
+    send: impl FnOnce(Payload<'static>, CallOptions<'_>) -> memlane::Result<T> + Send,
+) -> PyResult<T> {
+    let (timeout, encoded) = (duration(timeout)?, encode::payload(payload)?);
+    patiently(payload.py(), timeout, |patience| {
+        overrides.apply(patience, |options| send(encoded, options))
+    })
+}
+
+#[pyclass(frozen, subclass, module = "memlane._native")]
+pub struct Client(pub memlane::Client);
+
+#[pymethods]
+impl Client {
+    #[new]
+    fn new(
+        py: Python<'_>,
+        service: &str,
+        socket: Option<PathBuf>,
+        timeout: Option<f64>,
+    ) -> PyResult<Self> {
+        connecting(py, socket, timeout, |options| {
+            memlane::Client::connect_with(service, options)
+        })
+        .map(Self)
+    }
+
+    #[pyo3(signature = (operation, payload = None, *, timeout = None, metadata = None, engine = None, cache_injection = None))]
+    fn call(
+        &self,
+        py: Python<'_>,
+        operation: &str,
+        payload: Argument<'_, '_>,
+        timeout: Option<f64>,
+        metadata: Argument<'_, '_>,
+        engine: Option<&str>,
+        cache_injection: Argument<'_, '_>,
+    ) -> PyResult<Message> {
+        let overrides = Overrides::new(metadata, engine, cache_injection)?;
+        let call =
+            |payload, options: CallOptions<'_>| self.0.call_with(operation, payload, options);
+        Ok(Message::new(
+            sending(
+                payload.unwrap_or(py.None().bind(py)),
+                timeout,
+                &overrides,
+                call,
+            )?,
+            None,
+        ))
+    }
+
+    #[pyo3(signature = (operation, payload = None, *, timeout = None, metadata = None, engine = None, cache_injection = None))]
+    fn submit(
+        &self,
+        py: Python<'_>,
+        operation: &str,
+        payload: Argument<'_, '_>,
+        timeout: Option<f64>,
+        metadata: Argument<'_, '_>,
+        engine: Option<&str>,
+        cache_injection: Argument<'_, '_>,
+    ) -> PyResult<Future> {
+        let overrides = Overrides::new(metadata, engine, cache_injection)?;
+        let submit =
+            |payload, options: CallOptions<'_>| self.0.submit_with(operation, payload, options);
+        sending(
+            payload.unwrap_or(py.None().bind(py)),
+            timeout,
+            &overrides,
+            submit,
+        )
+        .map(Future::from)
+    }
+
+    #[pyo3(signature = (source, timeout = None))]
+    fn wait_reusable(&self, source: &Bound<'_, PyAny>, timeout: Option<f64>) -> PyResult<()> {
+        let payload = encode::payload(source)?;
+        let addresses = payload.addresses();
+        if patiently(source.py(), duration(timeout)?, |patience| {
+            self.0.wait_reusable(&addresses, patience)
+        })? {
+            return Ok(());
+        }
+        let message = "the source is still being read; allow a longer timeout, or check whether the handler keeps a view of its request";
+        Err(DeadlineExceeded::new_err(message))
+    }
+
+    #[getter]
+    fn service(&self) -> &str {
+        self.0.service()
+    }
+
+    fn close(&self, py: Python<'_>) {
+        py.detach(|| self.0.close());
+    }
+
+    fn _reserve(&self, py: Python<'_>, len: usize, timeout: Option<f64>) -> PyResult<Buffer> {
+        patiently(py, duration(timeout)?, |patience| {
+            self.0.buffer_with(len, patience)
+        })
+        .map(Buffer::from)
+    }
+
+    fn _policy(&self, py: Python<'_>) -> (&'static str, usize) {
+        let settings = py.detach(|| self.0.settings());
+        let mode = match settings.map_mode() {
+            Mode::Sync => "sync",
+            Mode::Async => "async",
+            Mode::Pipelined => "pipelined",
+        };
+        (mode, settings.depth())
+    }
+}
+
+/// Its lock is only ever taken without the GIL, as the holder may need that to run signal handlers.
+#[pyclass(frozen, module = "memlane._native")]
+pub struct Pipeline(Mutex<memlane::Pipeline>);
+
+#[pymethods]
+impl Pipeline {
+    #[new]
+    fn new(client: &Client, depth: usize) -> Self {
+        Self(Mutex::new(client.0.pipeline(depth)))
+    }
+
+    fn submit(
+        &self,
+        operation: &str,
+        payload: &Bound<'_, PyAny>,
+        timeout: Option<f64>,
+        metadata: Argument<'_, '_>,
+        engine: Option<&str>,
+        cache_injection: Argument<'_, '_>,
+    ) -> PyResult<Future> {
+        let overrides = Overrides::new(metadata, engine, cache_injection)?;
+        let submit = |payload, options: CallOptions<'_>| {
+            lock(&self.0).submit_with(operation, payload, options)
+        };
+        sending(payload, timeout, &overrides, submit).map(Future::from)
+    }
+
+    fn flush(&self, py: Python<'_>, timeout: Option<f64>) -> PyResult<()> {
+        if patiently(py, duration(timeout)?, |patience| {
+            lock(&self.0).flush(patience)
+        })? {
+            return Ok(());
+        }
+        Err(DeadlineExceeded::new_err(
+            "the pipeline still has unanswered calls, which go on; wait again, or cancel them",
+        ))
+    }
+}

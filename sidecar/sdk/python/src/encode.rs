@@ -1,0 +1,245 @@
+//! Python objects as payloads. Nothing large is copied here: each source keeps its owner alive.
+//!
+//! The built-in types and plain arrays are handled natively; `memlane._adapt` reduces the rest to those.
+
+use std::ffi::{CStr, c_char};
+use std::mem::MaybeUninit;
+
+use memlane::limits::{NESTING, VALUES};
+use memlane::{Array, ArrayKind, ArrowKind, Dim, Payload, Source, Value};
+use numpy::{PyArrayDescrMethods, PyUntypedArray, PyUntypedArrayMethods};
+use pyo3::prelude::*;
+use pyo3::types::{
+    IntoPyDict, PyBool, PyBytes, PyComplex, PyDict, PyFloat, PyInt, PyList, PyMemoryView, PyString,
+    PyTuple,
+};
+use pyo3::{ffi, intern};
+
+use crate::errors::InvalidPayload;
+use crate::helpers::{ADAPT, DESCRIBE_DTYPE};
+
+type Encoded = Value<Source<'static>>;
+
+#[inline]
+pub fn payload(object: &Bound<'_, PyAny>) -> PyResult<Payload<'static>> {
+    Encoder { values: 0 }.value(object, 0).map(Payload::from)
+}
+
+struct Encoder {
+    values: usize,
+}
+
+impl Encoder {
+    fn value(&mut self, object: &Bound<'_, PyAny>, depth: usize) -> PyResult<Encoded> {
+        self.values += 1;
+        if self.values > VALUES {
+            let message = format!(
+                "the payload has more than {VALUES} values; send long lists as NumPy arrays or Arrow tables"
+            );
+            return Err(InvalidPayload::new_err(message));
+        }
+        if depth > NESTING {
+            let message = format!(
+                "the payload contains itself, or is nested more than {NESTING} deep; break the cycle or flatten it"
+            );
+            return Err(InvalidPayload::new_err(message));
+        }
+        match self.built_in(object, depth)? {
+            Some(value) => Ok(value),
+            None => self.adapted(object, depth),
+        }
+    }
+
+    fn built_in(&mut self, object: &Bound<'_, PyAny>, depth: usize) -> PyResult<Option<Encoded>> {
+        Ok(Some(if let Ok(bytes) = object.cast_exact::<PyBytes>() {
+            let data = bytes.as_bytes();
+            // SAFETY: a bytes object never moves or frees its contents while it is referenced.
+            Value::Bytes(unsafe {
+                Source::from_raw(data.as_ptr(), data.len(), bytes.clone().unbind())
+            })
+        } else if object.is_none() {
+            Value::None
+        } else if let Ok(truth) = object.cast_exact::<PyBool>() {
+            Value::Bool(truth.is_true())
+        } else if object.is_exact_instance_of::<PyInt>() {
+            integer(object)?
+        } else if let Ok(real) = object.cast_exact::<PyFloat>() {
+            Value::Float(real.value())
+        } else if let Ok(text) = object.cast_exact::<PyString>() {
+            let surrogate = |_| {
+                InvalidPayload::new_err(
+                    "a string has a lone surrogate, which UTF-8 cannot carry; send it as bytes",
+                )
+            };
+            Value::Str(text.to_str().map_err(surrogate)?.into())
+        } else if let Ok(list) = object.cast_exact::<PyList>() {
+            Value::List(self.elements(list.iter(), depth)?)
+        } else if let Ok(tuple) = object.cast_exact::<PyTuple>() {
+            Value::Tuple(self.elements(tuple.iter(), depth)?)
+        } else if let Ok(dict) = object.cast_exact::<PyDict>() {
+            // A copy, because another thread can change the original whenever a helper runs.
+            let entry =
+                |(key, value)| Ok((self.value(&key, depth + 1)?, self.value(&value, depth + 1)?));
+            Value::Dict(dict.copy()?.iter().map(entry).collect::<PyResult<_>>()?)
+        } else if object.is_exact_instance_of::<PyMemoryView>()
+            || object.is_exact_instance_of::<pyo3::types::PyByteArray>()
+        {
+            Value::Bytes(exported(object)?)
+        } else if let Ok(number) = object.cast_exact::<PyComplex>() {
+            Value::Complex(number.real(), number.imag())
+        } else if let Ok(plain) = object.cast_exact::<PyUntypedArray>() {
+            array(plain, ArrayKind::NumPy, None)?
+        } else {
+            return Ok(None);
+        }))
+    }
+
+    fn elements<'py>(
+        &mut self,
+        elements: impl Iterator<Item = Bound<'py, PyAny>>,
+        depth: usize,
+    ) -> PyResult<Vec<Encoded>> {
+        elements
+            .map(|element| self.value(&element, depth + 1))
+            .collect()
+    }
+
+    #[cold]
+    fn adapted(&mut self, object: &Bound<'_, PyAny>, depth: usize) -> PyResult<Encoded> {
+        let (form, plain, dtype): (String, Bound<'_, PyAny>, Option<String>) =
+            ADAPT.call(object.py(), (object,))?.extract()?;
+        let stream = |kind| {
+            let pieces = plain
+                .try_iter()?
+                .map(|piece| exported(&piece?))
+                .collect::<PyResult<_>>()?;
+            Ok(Value::Arrow(kind, Source::join(pieces)))
+        };
+        match form.as_str() {
+            "scalar" => array(plain.cast()?, ArrayKind::Scalar, dtype),
+            "tensor" => array(plain.cast()?, ArrayKind::Torch, dtype),
+            "table" => stream(ArrowKind::Table),
+            "batch" => stream(ArrowKind::RecordBatch),
+            _ => Ok(self
+                .built_in(&plain, depth)?
+                .expect("`adapt` returns a built-in type")),
+        }
+    }
+}
+
+fn integer(number: &Bound<'_, PyAny>) -> PyResult<Encoded> {
+    if let Ok(small) = number.extract() {
+        return Ok(Value::Int(small));
+    }
+    let py = number.py();
+    let bits: usize = number.call_method0(intern!(py, "bit_length"))?.extract()?;
+    let signed = [("signed", true)].into_py_dict(py)?;
+    let bytes = number.call_method(
+        intern!(py, "to_bytes"),
+        (bits / 8 + 1, "little"),
+        Some(&signed),
+    )?;
+    Ok(Value::BigInt(bytes.cast::<PyBytes>()?.as_bytes().into()))
+}
+
+fn array(
+    array: &Bound<'_, PyUntypedArray>,
+    kind: ArrayKind,
+    dtype: Option<String>,
+) -> PyResult<Encoded> {
+    let element = array.dtype();
+    let dtype = dtype.map_or_else(
+        || DESCRIBE_DTYPE.call(array.py(), (&element,))?.extract(),
+        Ok,
+    )?;
+    let (item_size, shape) = (element.itemsize(), array.shape().to_vec());
+    let fortran_order = !array.is_c_contiguous() && array.is_fortran_contiguous();
+    let owner = array.clone().unbind();
+    // SAFETY: these are the array's own elements, and NumPy will not resize an array that `owner` refers to.
+    let data = unsafe {
+        let start = (*numpy::npyffi::_PyArray_GET_ITEM_DATA(array.as_array_ptr()))
+            .data
+            .cast::<u8>();
+        if array.is_contiguous() {
+            Source::from_raw(start, array.len() * item_size, owner)
+        } else {
+            Source::strided(start, item_size, dims(&shape, array.strides()), owner)
+        }
+    };
+    Ok(Value::Array(Box::new(Array {
+        kind,
+        dtype,
+        item_size,
+        shape,
+        fortran_order,
+        data,
+    })))
+}
+
+fn dims(shape: &[usize], strides: &[isize]) -> Vec<Dim> {
+    shape
+        .iter()
+        .zip(strides)
+        .map(|(&len, &stride)| Dim { len, stride })
+        .collect()
+}
+
+/// The bytes of anything with the buffer protocol, in C order.
+fn exported(object: &Bound<'_, PyAny>) -> PyResult<Source<'static>> {
+    let py = object.py();
+    let unreadable = |error| {
+        InvalidPayload::new_err(format!(
+            "a buffer cannot be read ({error}); send bytes or a NumPy array"
+        ))
+    };
+    // A memoryview of our own holds the export, so the exporter can be neither resized nor closed.
+    let owner = PyMemoryView::from(object).map_err(unreadable)?;
+    let mut export = MaybeUninit::uninit();
+    // SAFETY: `export` has room for the description.
+    if unsafe {
+        ffi::PyObject_GetBuffer(owner.as_ptr(), export.as_mut_ptr(), ffi::PyBUF_RECORDS_RO)
+    } != 0
+    {
+        return Err(unreadable(PyErr::fetch(py)));
+    }
+    // SAFETY: the call filled `export` with a format, a shape and strides, and `owner` keeps the
+    // memory that they describe after this second export is released.
+    unsafe {
+        let export = export.assume_init_mut();
+        let (start, holds_objects) = (
+            export.buf.cast::<u8>(),
+            holds_objects(CStr::from_ptr(export.format)),
+        );
+        let source = if ffi::PyBuffer_IsContiguous(export, b'C' as c_char) == 1 {
+            Source::from_raw(start, export.len.unsigned_abs(), owner.unbind())
+        } else {
+            let rank = export.ndim.unsigned_abs() as usize;
+            let (shape, strides) = (
+                std::slice::from_raw_parts(export.shape.cast(), rank),
+                std::slice::from_raw_parts(export.strides, rank),
+            );
+            Source::strided(
+                start,
+                export.itemsize.unsigned_abs(),
+                dims(shape, strides),
+                owner.unbind(),
+            )
+        };
+        ffi::PyBuffer_Release(export);
+        if holds_objects {
+            return Err(InvalidPayload::new_err(
+                "a buffer holds Python objects, which are pointers into this process; send them as a list",
+            ));
+        }
+        Ok(source)
+    }
+}
+
+/// Whether a `struct` format has an object in it. Field names stand between colons.
+fn holds_objects(format: &CStr) -> bool {
+    format
+        .to_bytes()
+        .split(|&byte| byte == b':')
+        .step_by(2)
+        .any(|codes| codes.contains(&b'O'))
+}
