@@ -5,7 +5,7 @@ PYTHON ?= python3
 
 UV_VERSION := 0.13.15
 GOLANGCI_LINT_VERSION := v2.15.0
-TORCH_VERSION := 2.14.1
+TORCH_VERSION := 2.13.0
 
 # Cargo packages whose binary of the same name goes into bin/.
 RUST_PROGRAMS := memlane-sidecar memlane-bench-engine memlane-bench-ipc
@@ -25,7 +25,7 @@ TORCH_TESTS := sidecar/sdk/python/tests/test_torch.py
 .DELETE_ON_ERROR:
 # Cargo and Go each use every core already, and the suites share the hugepage pool.
 .NOTPARALLEL:
-.PHONY: build programs cli sdk demo test lint format lock clean \
+.PHONY: build programs cli sdk demo bench-docs test lint format lock clean \
 	$(SUITES:%=test-%) $(LINTERS:%=lint-%)
 
 # Building
@@ -37,7 +37,7 @@ programs:
 	install -D -t bin $(RUST_PROGRAMS:%=$(CARGO_TARGET_DIR)/release/%)
 
 cli:
-	go build -trimpath -o bin/memlane ./cli
+	go build -trimpath -o bin/memlane ./cli/cmd/memlane
 
 sdk: .venv/.sdk
 	VIRTUAL_ENV="$(CURDIR)/.venv" PATH="$(CURDIR)/$(dir $(UV)):$$PATH" \
@@ -45,6 +45,13 @@ sdk: .venv/.sdk
 
 demo: sdk
 	$(VENV)/python -m memlane demo $(if $(FOLDER),"$$FOLDER")
+
+# A missed target is published like any other figure, and then fails this command.
+bench-docs: build
+	bin/memlane bench ipc --check --output markdown >.tools/figures.md; status=$$?; \
+	test -s .tools/figures.md && sed -i -e '/<!-- begin bench ipc -->/r .tools/figures.md' \
+		-e '/<!-- begin bench ipc -->/,/<!-- end bench ipc -->/{//!d}' docs/benchmarks.md; \
+	exit $$status
 
 # Testing
 

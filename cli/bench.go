@@ -10,6 +10,6 @@ func newBenchCommand() *cobra.Command {
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
 	}
-	cmd.AddCommand(newBenchEngineCommand())
+	cmd.AddCommand(newBenchEngineCommand(), newBenchIPCCommand())
 	return cmd
 }

@@ -1,0 +1,33 @@
+"""`python -m memlane_bench`, which is what `memlane bench` runs."""
+
+import argparse
+import sys
+
+from memlane.demo.processes import unwind_on_signals
+
+from .ipc import command as ipc
+
+BENCHMARKS = {"ipc": ipc}
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="memlane bench")
+    subparsers = parser.add_subparsers(dest="benchmark", required=True)
+    for name, benchmark in BENCHMARKS.items():
+        benchmark.add_arguments(
+            subparsers.add_parser(
+                name,
+                help=benchmark.DESCRIPTION,
+                description=benchmark.DESCRIPTION,
+                epilog=benchmark.EXAMPLES,
+                formatter_class=argparse.RawDescriptionHelpFormatter,
+            )
+        )
+    options = parser.parse_args()
+    with unwind_on_signals():
+        status: int = BENCHMARKS[options.benchmark].run(options)
+    return status
+
+
+if __name__ == "__main__":
+    sys.exit(main())

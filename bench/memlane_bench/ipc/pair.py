@@ -1,0 +1,81 @@
+"""A client and a server of one transport, as the driver sees them."""
+
+import os
+import shutil
+import signal
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from memlane.demo.processes import Child, ChildError
+
+from ..transports.base import Endpoint, Transport
+from .worker import Turn
+
+RUST_WORKER = "memlane-bench-ipc"
+CHECKOUT_BIN = Path(__file__).resolve().parents[3] / "bin"
+
+
+@dataclass(frozen=True)
+class Pair:
+    size: int
+    client: Child
+    server: Child | None = None
+    daemons: tuple[int, ...] = ()
+
+    @property
+    def pids(self) -> list[int]:
+        return [child.pid for child in (self.client, self.server) if child] + list(self.daemons)
+
+    def ask(self, command: Turn | str) -> Any:
+        self.client.send(asdict(command) if isinstance(command, Turn) else command)
+        return self.client.receive(self.server)
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        """Lets the server run. It is stopped otherwise, as one that spins would slow the rest."""
+        self._signal_server(signal.SIGCONT)
+        yield
+        self._signal_server(signal.SIGSTOP)
+
+    def _signal_server(self, number: signal.Signals) -> None:
+        if self.server:
+            os.kill(self.server.pid, number)
+
+
+@contextmanager
+def open_pair(transport: Transport, size: int, rust: bool = False) -> Iterator[Pair]:
+    program = [_rust_worker()] if rust else [sys.executable, "-m", f"{__package__}.worker"]
+    with ExitStack() as stack:
+        directory = stack.enter_context(tempfile.TemporaryDirectory(prefix="memlane-bench-"))
+        host = stack.enter_context(transport.host(Endpoint(Path(directory), size)))
+
+        def start(role: str) -> Child:
+            command = [*program, role, transport.name, directory, str(size)]
+            child = Child(f"the {transport.name} {role}", command, host.environment)
+            return stack.enter_context(child)
+
+        server = start("server")
+        server.receive()
+        pair = Pair(size, start("client"), server, host.daemons)
+        with pair.running():
+            pair.client.receive(server)
+        yield pair
+
+
+@contextmanager
+def open_bare_copy(size: int) -> Iterator[Pair]:
+    """A process that only has the engine copy `size` bytes from one shared segment to another."""
+    with Child("the bare copy", [_rust_worker(), "copy", str(size)], {}) as child:
+        child.receive()
+        yield Pair(size, child)
+
+
+def _rust_worker() -> str:
+    if program := shutil.which(RUST_WORKER, path=CHECKOUT_BIN) or shutil.which(RUST_WORKER):
+        return program
+    raise ChildError(f"{RUST_WORKER} is neither in {CHECKOUT_BIN} nor on PATH; run `make build`")
