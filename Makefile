@@ -21,6 +21,9 @@ PIP_INSTALL := $(UV) pip install --quiet --constraints $(CONSTRAINTS)
 CARGO_TARGET_DIR ?= target
 TORCH_TESTS := sidecar/sdk/python/tests/test_torch.py
 
+# With -trimpath, this lets programs, tests and images share one Go build cache.
+export CGO_ENABLED := 0
+
 .DEFAULT_GOAL := build
 .DELETE_ON_ERROR:
 # Cargo and Go each use every core already, and the suites share the hugepage pool.
@@ -70,7 +73,7 @@ test-dsa: programs cli
 	bin/memlane check dsa --model
 
 test-go: programs
-	go test ./...
+	go test -trimpath ./...
 
 test-python: build .venv/.dev
 	$(VENV)/pytest --ignore $(TORCH_TESTS)
@@ -120,7 +123,7 @@ $(UV):
 	.tools/uv-$(UV_VERSION)/bin/pip install --quiet uv==$(UV_VERSION)
 
 $(GOLANGCI_LINT):
-	CGO_ENABLED=0 GOBIN="$(CURDIR)/$(@D)" go install \
+	GOBIN="$(CURDIR)/$(@D)" go install \
 		github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(GOLANGCI_LINT_VERSION)
 
 .venv/.created:
@@ -149,7 +152,7 @@ $(TORCH_ENV)/.done: $(CONSTRAINTS) | .venv/.created $(UV)
 
 # Keeps the pins that still fit; `make lock UPGRADE=--upgrade` takes the newest of everything.
 lock: $(UV)
-	$(UV) pip compile --quiet --universal --python-version 3.10 --no-header --no-annotate $(UPGRADE) \
+	$(UV) pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate $(UPGRADE) \
 		--output-file $(CONSTRAINTS) .ci/requirements.in bench/pyproject.toml pyproject.toml --extra demo
 
 clean:

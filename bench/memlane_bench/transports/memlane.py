@@ -45,6 +45,6 @@ class MemlaneConnection(Connection):
         return dict(self.client.call("path", request).value)
 
 
-def _describe_path(request: "memlane.Message") -> dict[str, Any]:
+def _describe_path(request: memlane.Message) -> dict[str, Any]:
     keys = ("delivery", "engine", "copies", "page_size")
     return {key: getattr(request.path, key) for key in keys}

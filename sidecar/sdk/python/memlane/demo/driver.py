@@ -54,9 +54,10 @@ def run(folder: Path | None, batches: int, crops: int) -> int:
         "Latency runs from handing a batch over to collecting its answer, so it includes the "
         "model, and in async and pipelined modes the making of the next batches. Throughput and "
         "CPU cover the whole job, in every process. gRPC sends raw bytes over a Unix socket; "
-        f"tuned, it has large frames and keeps its heap. {pages}"
+        "tuned, it has large frames and keeps its heap."
     )
     print()
+    _say(pages)
     return compare(outcomes, batches * crops)
 
 
@@ -87,7 +88,7 @@ def _load(folder: Path | None) -> photos.Album:
 
 @contextmanager
 def _start(
-    name: str, node: "memlane.Node", directory: str, crops: int
+    name: str, node: memlane.Node, directory: str, crops: int
 ) -> Iterator[tuple[Child, Child | None]]:
     transport = ROUTES[name].transport
     environment = {"MEMLANE_SOCKET": str(node.socket)}
@@ -107,7 +108,7 @@ def _start(
         yield start("preprocessing"), model
 
 
-def _measure(name: str, node: "memlane.Node", directory: str, batches: int, crops: int) -> Outcome:
+def _measure(name: str, node: memlane.Node, directory: str, batches: int, crops: int) -> Outcome:
     _show_progress(name, 0, batches)
     with _start(name, node, directory, crops) as (sender, model):
         sender.send(WARM_UP_BATCHES)
@@ -137,8 +138,11 @@ def _show_progress(name: str, done: int, total: int) -> None:
         print("\r" * live + line, end="\n" * (done == total), file=sys.stderr, flush=True)
 
 
-def _describe_pages(node: "memlane.Node") -> str:
-    return str(node.status()["pool"]["hugepages"])
+def _describe_pages(node: memlane.Node) -> str:
+    hugepages = node.status()["pool"]["hugepages"]
+    if hugepages["state"] == "active":
+        return "memlane used hugepages."
+    return f"memlane fell back to ordinary pages, which are slower: {hugepages['reason']}."
 
 
 def _table(outcomes: dict[str, Outcome], batch_bytes: int) -> str:

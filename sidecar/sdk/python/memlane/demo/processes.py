@@ -10,7 +10,7 @@ import threading
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any, NoReturn
+from typing import Any, NoReturn, Self
 
 PATIENCE_SECONDS = 300
 
@@ -32,7 +32,7 @@ class Child:
             # Idle BLAS threads spin, which would be counted against the transport.
             env={**os.environ, "OPENBLAS_NUM_THREADS": "1", **environment},
             # Ctrl-C then reaches only the parent, which ends its children in order.
-            preexec_fn=os.setpgrp,  # noqa: PLW1509
+            process_group=0,
         )
         assert self._process.stdin
         assert self._process.stdout
@@ -40,7 +40,7 @@ class Child:
         self._unread = bytearray()
         self.pid = self._process.pid
 
-    def __enter__(self) -> "Child":
+    def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
