@@ -19,6 +19,8 @@ const SYSFS: &str = "/sys/kernel/mm/hugepages/hugepages-2048kB";
 struct Shortfall {
     reason: String,
     remedy: String,
+    /// The node's hugepages at the time, in bytes.
+    total: u64,
 }
 
 /// The node's hugepages, in bytes. `None` stands for a kernel that has none of this size.
@@ -100,7 +102,7 @@ impl Hugepages {
             }
             Err(error) => explain(&error, needed, Supply::read(&self.sysfs)),
         };
-        let Shortfall { reason, remedy } = &shortfall;
+        let Shortfall { reason, remedy, .. } = &shortfall;
         let is_news = self.shortfall().replace(shortfall.clone()).is_none();
         if self.mode == HugepageMode::Required {
             return Err(format!(
@@ -115,6 +117,11 @@ impl Hugepages {
     }
 
     pub fn status(&self) -> HugepageStatus {
+        let supply = Supply::read(&self.sysfs);
+        // Whoever has just reserved more should not be told to do it again.
+        let remedied =
+            |shortfall: &mut Shortfall| supply.is_some_and(|now| now.total > shortfall.total);
+        self.shortfall().take_if(remedied);
         let shortfall = self.shortfall().clone();
         let state = match (self.mode, &shortfall) {
             (HugepageMode::Off, _) => HugepageState::Off,
@@ -127,7 +134,7 @@ impl Hugepages {
             mode: self.mode,
             state,
             page_bytes: PAGE,
-            free_bytes: Supply::read(&self.sysfs).map_or(0, |supply| supply.free),
+            free_bytes: supply.map_or(0, |supply| supply.free),
             fallbacks: self.fallbacks.load(Relaxed),
             reason,
             remedy,
@@ -168,7 +175,12 @@ fn explain(error: &io::Error, needed: u64, supply: Option<Supply>) -> Shortfall 
                 .to_owned(),
         ),
     };
-    Shortfall { reason, remedy }
+    let total = supply.map_or(0, |supply| supply.total);
+    Shortfall {
+        reason,
+        remedy,
+        total,
+    }
 }
 
 #[cfg(test)]
@@ -216,7 +228,7 @@ mod tests {
     }
 
     #[test]
-    fn auto_falls_back_and_says_why() {
+    fn auto_falls_back_and_says_why_until_more_are_reserved() {
         let sysfs = full_node(0);
         let hugepages = Hugepages::described_at(sysfs.path().into(), HugepageMode::Auto).unwrap();
         assert!(hugepages.make("test", PAGE, PAGE).unwrap().is_none());
@@ -226,6 +238,9 @@ mod tests {
             (HugepageState::Fallback, 1)
         );
         assert_eq!(status.reason.unwrap(), "the node has no hugepages reserved");
+
+        std::fs::write(sysfs.path().join("nr_hugepages"), "512\n").unwrap();
+        assert_eq!(hugepages.status().state, HugepageState::Active);
     }
 
     #[test]
