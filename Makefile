@@ -10,7 +10,7 @@ TORCH_VERSION := 2.13.0
 # Cargo packages whose binary of the same name goes into bin/.
 RUST_PROGRAMS := memlane-sidecar memlane-bench-engine memlane-bench-ipc
 SUITES := rust loom dsa go python torch install
-LINTERS := rust go python shell
+LINTERS := rust go generated python shell
 
 VENV := .venv/bin
 UV := .tools/uv-$(UV_VERSION)/bin/uv
@@ -28,7 +28,7 @@ export CGO_ENABLED := 0
 .DELETE_ON_ERROR:
 # Cargo and Go each use every core already, and the suites share the hugepage pool.
 .NOTPARALLEL:
-.PHONY: build programs cli sdk demo bench-docs test lint format lock clean \
+.PHONY: build programs cli sdk demo bench-docs test lint format generate lock clean \
 	$(SUITES:%=test-%) $(LINTERS:%=lint-%)
 
 # Building
@@ -101,6 +101,17 @@ lint-rust: .venv/.created
 
 lint-go: $(GOLANGCI_LINT)
 	$(GOLANGCI_LINT) run
+
+lint-generated:
+	fresh=$$(mktemp -d) && trap 'rm -r "$$fresh"' EXIT \
+		&& go tool controller-gen object crd paths=./operator/api/v1alpha1 \
+			output:object:dir="$$fresh" output:crd:dir="$$fresh/crds" \
+		&& diff -u operator/api/v1alpha1/zz_generated.deepcopy.go "$$fresh" \
+		&& diff -ru charts/memlane/templates/crds "$$fresh/crds" \
+		|| { echo 'Generated files are out of date; run `make generate`.'; exit 1; }
+
+generate:
+	go generate ./...
 
 lint-python: .venv/.dev
 	$(VENV)/ruff check
