@@ -2,19 +2,17 @@
 
 use std::sync::{Arc, OnceLock};
 
-use serde::{Deserialize, Serialize};
-
 use crate::calibration::Tuning;
 use crate::cpu::Writer;
 use crate::device::{Device, DeviceError, Request};
-use crate::dsa::{Dsa, DsaConfig, DsaStatus};
+use crate::dsa::{Dsa, DsaConfig};
 use crate::job::{Job, Offload};
 use crate::op::total_bytes;
 use crate::pool::{Capacity, Pool};
 use crate::wait::Wait;
 use crate::{
-    Calibration, EngineChoice, EngineKind, Error, Fallback, Kernel, Op, Options, Path, Report,
-    WaitInstruction, measure, usable_cpus,
+    Calibration, CpuStatus, EngineChoice, EngineKind, EngineStatus, Error, Fallback, Kernel, Op,
+    Options, Path, Report, WaitInstruction, measure, usable_cpus,
 };
 
 /// A few cores saturate a socket's share of memory bandwidth; more only burn CPU.
@@ -41,36 +39,6 @@ impl Config {
             ..Self::default()
         }
     }
-}
-
-/// What an engine has to work with.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
-#[serde(rename_all = "camelCase")]
-pub struct EngineStatus {
-    /// The engine that `auto` gives a large copy to.
-    pub auto: EngineKind,
-    /// The CPU back end.
-    pub cpu: CpuStatus,
-    /// The instruction that polling uses.
-    pub wait_instruction: WaitInstruction,
-    /// The DSA queues, and why each is or is not usable.
-    pub dsa: DsaStatus,
-}
-
-/// The state of the CPU back end.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
-#[serde(rename_all = "camelCase")]
-pub struct CpuStatus {
-    /// The instructions that write around the cache.
-    pub kernel: Kernel,
-    /// The CPUs that the cgroup's quota and the affinity mask allow.
-    pub usable_cpus: usize,
-    /// How many threads share a large copy by default.
-    pub workers: usize,
-    /// How many worker threads have been needed so far.
-    pub started_workers: usize,
 }
 
 /// Runs memory operations. Clones share their threads and queues.
@@ -146,12 +114,6 @@ impl Engine {
     pub fn offloads(&self, bytes: usize, options: &Options) -> bool {
         (self.above_threshold(Path::Workers, bytes, options) || self.route(bytes, options).is_ok())
             && self.0.pool.ensure_started().is_ok()
-    }
-
-    /// The default number of threads, less any that would take the caller's own CPU. A caller that
-    /// keeps working after [`Self::submit`] should ask for this many.
-    pub fn background_threads(&self) -> usize {
-        self.threads(None).min(self.cpus() - 1).max(1)
     }
 
     /// Whether a payload of this size is copied and then read faster through the cache than around it.

@@ -34,14 +34,16 @@ mod options;
 mod pool;
 mod report;
 mod schedule;
+mod status;
 mod wait;
 
 pub use buffer::Buffer;
 pub use calibration::{Calibration, Path, PathFit, Sample};
 pub use cpu::Kernel;
-pub use engine::{Config, CpuStatus, Engine, EngineStatus};
+pub use engine::{Config, Engine};
 pub use limits::usable_cpus;
 pub use monitor::WaitInstruction;
 pub use op::{Dim, Op, Outcome};
 pub use options::{EngineChoice, Options, Polling, Strategy, UnknownEngine};
 pub use report::{EngineKind, Error, Fallback, Report};
+pub use status::{CpuStatus, EngineStatus};
