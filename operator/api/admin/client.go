@@ -5,6 +5,7 @@ package admin
 //go:generate go tool go-jsonschema --package admin --only-models --tags json --capitalization ID,UID,PID,CPU,DSA,GPU,NUMA --output types.go ../../../sidecar/daemon/admin.schema.json
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
@@ -68,8 +69,12 @@ func (c *Client) Calibrate(ctx context.Context) (Response[Calibration], error) {
 }
 
 func call[T any](ctx context.Context, c *Client, method, path string) (Response[T], error) {
+	return send[T](ctx, c, method, path, nil)
+}
+
+func send[T any](ctx context.Context, c *Client, method, path string, body []byte) (Response[T], error) {
 	var answer Response[T]
-	request, err := http.NewRequestWithContext(ctx, method, "http://sidecar"+path, nil)
+	request, err := http.NewRequestWithContext(ctx, method, "http://sidecar"+path, bytes.NewReader(body))
 	if err != nil {
 		return answer, err
 	}
