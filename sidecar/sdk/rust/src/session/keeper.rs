@@ -240,7 +240,9 @@ impl Keeper<'_> {
     }
 
     fn disconnect(&mut self, why: Error) {
-        if std::mem::take(&mut self.welcomed) {
+        // Closed clients and leftover views keep the session, and need no sidecar.
+        let in_use = !lock(&self.shared.record).endpoints(None).is_empty();
+        if std::mem::take(&mut self.welcomed) && in_use {
             tracing::warn!(%why, "lost the sidecar; open shared channels carry on");
         }
         self.socket = None;
