@@ -157,7 +157,7 @@ class Pipeline:
     """A window of unanswered calls, whose copies are batched.
 
     Leaving the block waits for the calls, and their results can still be collected. Leaving it by
-    an exception cancels them.
+    an exception cancels the jobs that the caller still holds.
     """
 
     def __init__(self, client: Client, depth: int) -> None:

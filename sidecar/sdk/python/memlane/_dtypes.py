@@ -86,4 +86,5 @@ def _build(description: Any) -> np.dtype[Any]:
     }
     if "titles" in description:
         layout["titles"] = description["titles"]
-    return np.dtype(layout, align=bool(description.get("aligned")))
+    dtype: np.dtype[Any] = np.dtype(layout, align=bool(description.get("aligned")))
+    return dtype

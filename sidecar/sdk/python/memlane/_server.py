@@ -180,20 +180,33 @@ class _Run:
         self._finished.set()
 
 
+# The signal handlers that `serve` has replaced.
+_replaced: dict[int, Any] = {}
+
+
 @contextlib.contextmanager
 def _handling_signals(handler: Callable[..., None]) -> Iterator[None]:
-    on_main_thread = threading.current_thread() is threading.main_thread()
-    numbers = (signal.SIGTERM, signal.SIGINT) if on_main_thread else ()
-    previous = {number: signal.signal(number, handler) for number in numbers}
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    for number in (signal.SIGTERM, signal.SIGINT):
+        _replaced[number] = signal.signal(number, handler)
     try:
         yield
     finally:
-        for number, earlier in previous.items():
-            signal.signal(number, signal.SIG_DFL if earlier is None else earlier)
+        _restore_signals()
+
+
+def _restore_signals() -> None:
+    while _replaced:
+        number, earlier = _replaced.popitem()
+        signal.signal(number, signal.SIG_DFL if earlier is None else earlier)
 
 
 _running: set[_Run] = set()
 os.register_at_fork(after_in_child=_running.clear)
+# A handler's child, such as a pool's worker, serves nothing and must be able to be terminated.
+os.register_at_fork(after_in_child=_restore_signals)
 
 
 @atexit.register

@@ -1,7 +1,11 @@
 //! The Python functions that the native half calls, each imported on first use.
 
+use std::ffi::c_char;
+
+use pyo3::ffi::PyObject;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
+use pyo3::types::PyTuple;
 
 pub struct Helper {
     module: &'static str,
@@ -30,10 +34,51 @@ impl Helper {
     pub fn call<'py>(
         &self,
         py: Python<'py>,
-        args: impl pyo3::call::PyCallArgs<'py>,
+        args: impl IntoPyObject<'py, Output = Bound<'py, PyTuple>, Error = PyErr>,
     ) -> PyResult<Bound<'py, PyAny>> {
-        self.function
-            .import(py, self.module, self.name)?
-            .call1(args)
+        let function = match self.function.get(py) {
+            Some(function) => function,
+            // Not under the cell's lock, which a fork during the import would leave held.
+            None => {
+                let import = py.import("importlib")?.getattr("import_module")?;
+                let module = run(&import, &(self.module,).into_pyobject(py)?)?;
+                let function = module.getattr(self.name)?.unbind();
+                self.function.get_or_init(py, || function)
+            }
+        };
+        run(function.bind(py), &args.into_pyobject(py)?)
     }
+}
+
+/// Calls Python code in a way that survives the interpreter's exit.
+///
+/// Before 3.14, an exiting interpreter ends a daemon thread by unwinding its stack, which aborts the
+/// process at the first Rust frame. This parks the thread instead, as later versions do.
+fn run<'py>(
+    function: &Bound<'py, PyAny>,
+    args: &Bound<'py, PyTuple>,
+) -> PyResult<Bound<'py, PyAny>> {
+    unsafe extern "C-unwind" {
+        // PyO3 never calls this one, so linking cannot merge it with a promise not to unwind.
+        fn PyObject_CallFunction(
+            function: *mut PyObject,
+            format: *const c_char,
+            ...
+        ) -> *mut PyObject;
+    }
+    struct Park;
+    impl Drop for Park {
+        fn drop(&mut self) {
+            loop {
+                std::thread::park();
+            }
+        }
+    }
+
+    let park = Park;
+    // SAFETY: the GIL is held, and a lone tuple under the format `O` is the argument list.
+    let result = unsafe { PyObject_CallFunction(function.as_ptr(), c"O".as_ptr(), args.as_ptr()) };
+    std::mem::forget(park);
+    // SAFETY: the call returns a new reference, or null with an exception set.
+    unsafe { Bound::from_owned_ptr_or_err(function.py(), result) }
 }
