@@ -6,16 +6,19 @@ PYTHON ?= python3
 UV_VERSION := 0.13.15
 GOLANGCI_LINT_VERSION := v2.15.0
 TORCH_VERSION := 2.13.0
+HELM_VERSION := 4.2.0
 
 # Cargo packages whose binary of the same name goes into bin/.
 RUST_PROGRAMS := memlane-sidecar memlane-bench-engine memlane-bench-ipc
 SUITES := rust loom dsa go python torch install
-LINTERS := rust go generated python shell
+LINTERS := rust go generated python shell helm
 
 VENV := .venv/bin
 UV := .tools/uv-$(UV_VERSION)/bin/uv
 GOLANGCI_LINT := .tools/golangci-lint-$(GOLANGCI_LINT_VERSION)/golangci-lint
 TORCH_ENV := .tools/torch-$(TORCH_VERSION)
+HELM := .tools/helm-$(HELM_VERSION)/bin/helm
+ACCEL_CONFIG := .tools/accel-config/usr/bin/accel-config
 CONSTRAINTS := .ci/constraints.txt
 PIP_INSTALL := $(UV) pip install --quiet --constraints $(CONSTRAINTS)
 CARGO_TARGET_DIR ?= target
@@ -29,6 +32,7 @@ export CGO_ENABLED := 0
 # Cargo and Go each use every core already, and the suites share the hugepage pool.
 .NOTPARALLEL:
 .PHONY: build programs cli sdk demo bench-docs test lint format generate lock clean \
+	images cluster-tools e2e e2e-bench \
 	$(SUITES:%=test-%) $(LINTERS:%=lint-%)
 
 # Building
@@ -40,11 +44,16 @@ programs:
 	install -D -t bin $(RUST_PROGRAMS:%=$(CARGO_TARGET_DIR)/release/%)
 
 cli:
-	go build -trimpath -o bin/memlane ./cli/cmd/memlane
+	go build -trimpath -ldflags '-s -w' -o bin/ $(wildcard ./*/cmd/*)
 
 sdk: .venv/.sdk
 	VIRTUAL_ENV="$(CURDIR)/.venv" PATH="$(CURDIR)/$(dir $(UV)):$$PATH" \
 		$(VENV)/maturin develop --release --locked --uv
+
+# REGISTRY=registry.example.com/team pushes them too, and IMAGES=memlane builds only that one.
+images: programs cli sdk $(ACCEL_CONFIG)
+	go run -trimpath ./charts/images --registry "$$REGISTRY" \
+		--version "$$(sed -n 's/^appVersion: //p' charts/memlane/Chart.yaml)" $(IMAGES)
 
 demo: sdk
 	$(VENV)/python -m memlane demo $(if $(FOLDER),"$$FOLDER")
@@ -90,6 +99,14 @@ endif
 test-install: $(UV)
 	PYTHON="$(PYTHON)" .ci/test-install
 
+e2e: test-e2e
+
+test-e2e:
+	e2e/run
+
+e2e-bench:
+	e2e/run -run '^$$' -bench . -benchtime 1x
+
 # Linting
 
 lint:
@@ -117,10 +134,20 @@ lint-python: .venv/.dev
 	$(VENV)/ruff check
 	$(VENV)/ruff format --check
 	$(VENV)/mypy
+	$(VENV)/mypy charts/sample/programs
 
 lint-shell: .venv/.dev
 	git grep -lzE --untracked '^#!.*\b(ba)?sh$$' -- ':!*.md' ':!*.rs' ':!*.go' ':!*.py' \
 		| xargs -0 $(VENV)/shellcheck --external-sources
+
+ifneq ($(shell command -v micromamba),)
+lint-helm: $(HELM)
+	$(HELM) lint --strict --quiet charts/memlane charts/sample
+	$(HELM) lint --strict --quiet charts/memlane --values charts/memlane/values-dsa.yaml
+else
+lint-helm:
+	@.ci/cannot-run $@ "micromamba, which installs Helm, is not on PATH"
+endif
 
 format: .venv/.dev $(GOLANGCI_LINT)
 	cargo fmt --all
@@ -136,6 +163,21 @@ $(UV):
 $(GOLANGCI_LINT):
 	GOBIN="$(CURDIR)/$(@D)" go install \
 		github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(GOLANGCI_LINT_VERSION)
+
+$(HELM):
+	micromamba create --yes --quiet --prefix "$(CURDIR)/.tools/helm-$(HELM_VERSION)" \
+		--override-channels --channel conda-forge kubernetes-helm=$(HELM_VERSION)
+
+$(ACCEL_CONFIG):
+	.ci/unpack-debs .tools/accel-config accel-config
+
+cluster-tools: .tools/cluster/images/pause.tar
+
+.tools/cluster/images/pause.tar: e2e/cluster/fetch-tools e2e/cluster/pause/main.go | $(HELM)
+	e2e/cluster/fetch-tools .tools/cluster
+	ln -sr $(HELM) .tools/cluster/bin
+	go build -trimpath -ldflags '-s -w' -o .tools/cluster/pause ./e2e/cluster/pause
+	go run -trimpath ./charts/images --program .tools/cluster/pause --out $(@D)
 
 .venv/.created:
 	$(PYTHON) -m venv .venv
@@ -167,4 +209,4 @@ lock: $(UV)
 		--output-file $(CONSTRAINTS) .ci/requirements.in bench/pyproject.toml pyproject.toml --extra demo
 
 clean:
-	rm -rf bin .venv .tools $(CARGO_TARGET_DIR) sidecar/sdk/python/memlane/*.so
+	rm -rf bin dist .venv .tools $(CARGO_TARGET_DIR) sidecar/sdk/python/memlane/*.so
