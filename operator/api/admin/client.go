@@ -74,27 +74,37 @@ func call[T any](ctx context.Context, c *Client, method, path string) (Response[
 
 func send[T any](ctx context.Context, c *Client, method, path string, body []byte) (Response[T], error) {
 	var answer Response[T]
-	request, err := http.NewRequestWithContext(ctx, method, "http://sidecar"+path, bytes.NewReader(body))
+	response, err := c.open(ctx, method, path, body)
 	if err != nil {
 		return answer, err
-	}
-	response, err := c.http.Do(request)
-	if err != nil {
-		return answer, c.explain(err)
 	}
 	defer response.Body.Close()
 	if answer.JSON, err = io.ReadAll(response.Body); err != nil {
 		return answer, c.explain(err)
 	}
-	if response.StatusCode != http.StatusOK {
-		problem := Failure{Error: response.Status}
-		_ = json.Unmarshal(answer.JSON, &problem) // The status stands in for a body that is not ours.
-		return answer, fmt.Errorf("the sidecar at %s answered: %s", c.socket, problem.Error)
-	}
 	if err := json.Unmarshal(answer.JSON, &answer.Value); err != nil {
 		return answer, fmt.Errorf("cannot read the answer from %s (%w); use a CLI of the sidecar's release", c.socket, err)
 	}
 	return answer, nil
+}
+
+// open returns a successful response, whose body the caller closes.
+func (c *Client) open(ctx context.Context, method, path string, body []byte) (*http.Response, error) {
+	request, err := http.NewRequestWithContext(ctx, method, "http://sidecar"+path, bytes.NewReader(body))
+	if err != nil {
+		return nil, err
+	}
+	response, err := c.http.Do(request)
+	if err != nil {
+		return nil, c.explain(err)
+	}
+	if response.StatusCode < http.StatusMultipleChoices {
+		return response, nil
+	}
+	defer response.Body.Close()
+	problem := Failure{Error: response.Status}
+	_ = json.NewDecoder(response.Body).Decode(&problem) // The status stands in for a body that is not ours.
+	return nil, fmt.Errorf("the sidecar at %s answered: %s", c.socket, problem.Error)
 }
 
 func (c *Client) explain(err error) error {

@@ -515,6 +515,19 @@ type PodIdentity struct {
 	Workload string `json:"workload"`
 }
 
+// A pod's own policy. A list of them is the body of `PUT /v1/policies/pods`, and
+// replaces the last.
+type PodPolicy struct {
+	// The pod's namespace.
+	Namespace string `json:"namespace"`
+
+	// The pod.
+	Pod string `json:"pod"`
+
+	// Its policy, which replaces its workload's.
+	Policy interface{} `json:"policy"`
+}
+
 // One holder of a quota. Outside Kubernetes, each process is its own.
 type PodStatus struct {
 	// The accounts that hold anything.
@@ -595,6 +608,9 @@ type PolicyList struct {
 	// For workloads that have no policy of their own.
 	Default Policy `json:"default"`
 
+	// The pods that have one, which an agent sets.
+	Pods []PodPolicy `json:"pods"`
+
 	// The workloads that have one.
 	Workloads []WorkloadPolicy `json:"workloads"`
 }
@@ -658,10 +674,41 @@ type PoolStatus struct {
 	UsedBytes int `json:"usedBytes"`
 }
 
+// What `PUT /v1/policies/pods` answers a list of: a pod that keeps the policy it
+// had.
+type RefusedPolicy struct {
+	// What is wrong with its new policy.
+	Error string `json:"error"`
+
+	// The pod's namespace.
+	Namespace string `json:"namespace"`
+
+	// The pod.
+	Pod string `json:"pod"`
+}
+
 type Remote string
 
 const RemoteFallback Remote = "fallback"
 const RemoteNever Remote = "never"
+
+// Where else a service runs.
+type RemoteService struct {
+	// The service.
+	Name string `json:"name"`
+
+	// The service's namespace.
+	Namespace string `json:"namespace"`
+
+	// The other nodes that have a replica.
+	Nodes []string `json:"nodes"`
+}
+
+// The body of `PUT /v1/remote-services`, which replaces the last one.
+type RemoteServices struct {
+	// The services that have a replica on another node.
+	Services []RemoteService `json:"services"`
+}
 
 // One server of a service.
 type ReplicaStatus struct {

@@ -32,16 +32,16 @@ pub enum Command {
     Calibrate(State),
     /// Test this node's DSA queues, and print a report to paste into a bug
     CheckDsa(crate::check_dsa::CheckDsa),
+    /// Send a no-op through each DSA queue, and print the queues' status as JSON
+    ProbeDsa,
+    /// Succeed if a running sidecar answers
+    Ping(Sockets),
 }
 
 #[derive(Debug, Args)]
 pub struct Serve {
-    /// Where applications connect [default: $MEMLANE_SOCKET, else in $XDG_RUNTIME_DIR/memlane or /tmp/memlane-UID]
-    #[arg(long, value_name = "PATH")]
-    socket: Option<PathBuf>,
-    /// Where the admin API listens [default: $MEMLANE_ADMIN_SOCKET, else admin.sock beside the socket]
-    #[arg(long, value_name = "PATH")]
-    admin_socket: Option<PathBuf>,
+    #[command(flatten)]
+    pub sockets: Sockets,
     /// The most shared memory that payloads may take. Nothing is reserved up front
     #[arg(long, value_name = "SIZE", default_value = "8Gi", value_parser = pool_size)]
     pub memory: Quantity,
@@ -62,9 +62,22 @@ pub struct Serve {
     /// With local identity, more users that may connect
     #[arg(long, value_name = "UID", value_delimiter = ',')]
     pub allow_uid: Vec<u32>,
+    /// Start as root, take over the sockets' and the state's directories, then run as this uid
+    #[arg(long, value_name = "UID", value_parser = clap::value_parser!(u32).range(1..i64::from(u32::MAX)))]
+    pub user: Option<u32>,
     /// Exit when standard input closes, so that a parent's death leaves no sidecar behind
     #[arg(long)]
     pub exit_with_stdin: bool,
+}
+
+#[derive(Debug, Args)]
+pub struct Sockets {
+    /// Where applications connect [default: $MEMLANE_SOCKET, else in $XDG_RUNTIME_DIR/memlane or /tmp/memlane-UID]
+    #[arg(long, value_name = "PATH")]
+    socket: Option<PathBuf>,
+    /// Where the admin API listens [default: $MEMLANE_ADMIN_SOCKET, else admin.sock beside the socket]
+    #[arg(long, value_name = "PATH")]
+    admin_socket: Option<PathBuf>,
 }
 
 #[derive(Debug, Args)]
@@ -80,7 +93,7 @@ pub enum CalibrationMode {
     Off,
 }
 
-impl Serve {
+impl Sockets {
     pub fn socket(&self) -> PathBuf {
         self.socket
             .clone()

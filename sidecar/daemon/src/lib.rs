@@ -18,6 +18,8 @@ mod node;
 mod notice;
 mod policy;
 mod pool;
+mod privileges;
+mod probes;
 mod quantity;
 mod relay;
 mod serve;
@@ -57,6 +59,8 @@ pub fn main(args: impl IntoIterator<Item = impl Into<OsString> + Clone>) -> u8 {
             Ok(passed) => return u8::from(!passed),
             Err(error) => Err(error.to_string()),
         },
+        Some(Command::Ping(sockets)) => probes::ping(&sockets.admin_socket()),
+        Some(Command::ProbeDsa) => probes::dsa().map_err(|error| error.to_string()),
         Some(Command::Calibrate(state)) => {
             let engine = Engine::new(Config::from_env());
             let calibration = calibration::measure(&engine, state.directory().as_deref());

@@ -19,7 +19,7 @@ use crate::listen::{Audience, listen};
 use crate::node::SharedNode;
 use crate::policy::{self, Policies, Policy};
 use crate::pool::Pool;
-use crate::{RELEASE, calibration, connection};
+use crate::{RELEASE, calibration, connection, privileges};
 
 /// Threads that allocate pages or calibrate. They start on demand and end when idle.
 const WORKERS: usize = 4;
@@ -30,7 +30,7 @@ pub fn run(flags: &Serve) -> Result<(), String> {
             "with --identity agent, the agent decides who connects; leave out --allow-uid".into(),
         );
     }
-    if flags.socket() == flags.admin_socket() {
+    if flags.sockets.socket() == flags.sockets.admin_socket() {
         return Err(
             "the socket and the admin socket have the same path; change one of them".into(),
         );
@@ -42,6 +42,9 @@ pub fn run(flags: &Serve) -> Result<(), String> {
         .transpose()?
         .unwrap_or_default();
     raise_file_limit();
+    if let Some(user) = flags.user {
+        become_user(flags, user)?;
+    }
     let mut builder = tokio::runtime::Builder::new_current_thread();
     let runtime = builder
         .enable_all()
@@ -59,7 +62,7 @@ async fn serve(flags: &Serve, policy: Policy) -> Result<(), Box<dyn std::error::
     let mut interrupt = signal(SignalKind::interrupt())?;
 
     // Listen first: whoever connects during calibration then waits instead of failing.
-    let socket = flags.socket();
+    let socket = flags.sockets.socket();
     let open_to_others = flags.identity == IdentityMode::Agent || !flags.allow_uid.is_empty();
     let audience = if open_to_others {
         Audience::Everyone
@@ -67,8 +70,13 @@ async fn serve(flags: &Serve, policy: Policy) -> Result<(), Box<dyn std::error::
         Audience::Owner
     };
     let (applications, _claim) = listen(&socket, SocketType::SEQPACKET, audience)?;
-    let (administrators, _admin_claim) =
-        listen(&flags.admin_socket(), SocketType::STREAM, Audience::Owner)?;
+    // Its directory then keeps others out, and lets in a root that cannot override permissions.
+    let administrators = flags.user.map_or(Audience::Owner, |_| Audience::Everyone);
+    let (administrators, _admin_claim) = listen(
+        &flags.sockets.admin_socket(),
+        SocketType::STREAM,
+        administrators,
+    )?;
 
     let pool = Pool::new(flags.hugepages)?;
     let engine = Engine::new(Config::from_env());
@@ -84,14 +92,18 @@ async fn serve(flags: &Serve, policy: Policy) -> Result<(), Box<dyn std::error::
     let broker = Broker::new(flags.memory.0, policies);
     let (node, upkeep) = SharedNode::start(broker, pool, engine.clone(), calibration)?;
     let gate = Arc::new(Gate::new(flags.identity, &flags.allow_uid));
-    let admin = Admin::new(
+    let admin = Arc::new(Admin::new(
         node.clone(),
         Arc::clone(&gate),
         engine,
         &socket,
         state_dir,
         policy,
-    );
+    ));
+    // On a laptop, an idle sidecar runs no timer.
+    if flags.identity == IdentityMode::Agent && flags.calibration == CalibrationMode::Auto {
+        tokio::spawn(Arc::clone(&admin).calibrate_new_queues());
+    }
 
     tracing::info!(
         "memlane-sidecar {RELEASE} is listening on {}, with a pool of {}",
@@ -111,6 +123,27 @@ async fn serve(flags: &Serve, policy: Policy) -> Result<(), Box<dyn std::error::
     };
     tracing::info!("stopping at {cause}; shared channels carry on");
     Ok(())
+}
+
+fn become_user(flags: &Serve, user: u32) -> Result<(), String> {
+    let directory = |socket| {
+        let mut path = std::path::absolute(socket).map_err(|error| error.to_string())?;
+        path.pop();
+        Ok::<_, String>(path)
+    };
+    let applications = directory(flags.sockets.socket())?;
+    let admin = directory(flags.sockets.admin_socket())?;
+    if admin.starts_with(&applications) {
+        return Err(
+            "with --user, give --admin-socket a directory outside the one that applications see"
+                .into(),
+        );
+    }
+    let state = flags.state.directory();
+    let state = state.as_deref().map(|state| (state, 0o750));
+    // Last, so that their modes win if the state shares a directory with one of them.
+    let sockets = [(&*admin, 0o750), (&*applications, 0o755)];
+    privileges::become_user(user, &Vec::from_iter(state.into_iter().chain(sockets)))
 }
 
 fn read_policy(path: &Path) -> Result<Policy, String> {

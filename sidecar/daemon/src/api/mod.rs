@@ -68,6 +68,32 @@ pub struct PolicyList {
     pub default: Policy,
     /// The workloads that have one.
     pub workloads: Vec<WorkloadPolicy>,
+    /// The pods that have one, which an agent sets.
+    pub pods: Vec<PodPolicy>,
+}
+
+/// A pod's own policy. A list of them is the body of `PUT /v1/policies/pods`, and replaces the last.
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct PodPolicy {
+    /// The pod's namespace.
+    pub namespace: String,
+    /// The pod.
+    pub pod: String,
+    /// Its policy, which replaces its workload's.
+    // Parsed apart, so that one bad policy does not hold up the others.
+    pub policy: serde_json::Value,
+}
+
+/// What `PUT /v1/policies/pods` answers a list of: a pod that keeps the policy it had.
+#[derive(Debug, Serialize, JsonSchema)]
+pub struct RefusedPolicy {
+    /// The pod's namespace.
+    pub namespace: String,
+    /// The pod.
+    pub pod: String,
+    /// What is wrong with its new policy.
+    pub error: String,
 }
 
 /// A workload's own policy.
@@ -121,6 +147,26 @@ pub struct PodIdentity {
     /// The names that it may serve in its namespace.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub serves: Option<Vec<String>>,
+}
+
+/// The body of `PUT /v1/remote-services`, which replaces the last one.
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct RemoteServices {
+    /// The services that have a replica on another node.
+    pub services: Vec<RemoteService>,
+}
+
+/// Where else a service runs.
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct RemoteService {
+    /// The service's namespace.
+    pub namespace: String,
+    /// The service.
+    pub name: String,
+    /// The other nodes that have a replica.
+    pub nodes: Vec<String>,
 }
 
 /// The body of every answer that is not a success.

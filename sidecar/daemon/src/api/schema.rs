@@ -5,7 +5,9 @@ use schemars::generate::SchemaSettings;
 use schemars::transform::RecursiveTransform;
 use serde_json::{Value, json};
 
-use super::{Failure, IdentityAnswer, IdentityQuestion, PolicyList, Status};
+use super::{
+    Failure, IdentityAnswer, IdentityQuestion, PolicyList, RefusedPolicy, RemoteServices, Status,
+};
 
 const PATH: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/admin.schema.json");
 
@@ -52,6 +54,8 @@ fn generate() -> String {
     generator.subschema_for::<PolicyList>();
     generator.subschema_for::<IdentityQuestion>();
     generator.subschema_for::<IdentityAnswer>();
+    generator.subschema_for::<RemoteServices>();
+    generator.subschema_for::<RefusedPolicy>();
     generator.subschema_for::<Failure>();
     let schema = json!({
         "$schema": "https://json-schema.org/draft/2020-12/schema",

@@ -227,7 +227,8 @@ impl Broker {
                     }
                 }
             }
-            self.set_obstacle(client, obstacle.filter(|_| !reachable));
+            let obstacle = (!reachable).then(|| obstacle.or_else(|| self.elsewhere(service)));
+            self.set_obstacle(client, obstacle.flatten());
         }
     }
 

@@ -7,6 +7,7 @@ mod access;
 mod channels;
 mod endpoints;
 mod ledger;
+mod remote;
 mod report;
 mod resume;
 mod segments;
@@ -24,6 +25,7 @@ use self::channels::Channel;
 use self::endpoints::Endpoint;
 pub use self::ledger::SegmentId;
 use self::ledger::{Ledger, Rings};
+pub use self::remote::RemoteReplicas;
 pub use self::segments::{Found, Order};
 use crate::names::Qualified;
 use crate::policy::{Policies, Policy};
@@ -84,6 +86,7 @@ pub enum Effect {
 pub struct Broker {
     pool_limit: u64,
     policies: Policies,
+    remote: RemoteReplicas,
     processes: BTreeMap<ProcessId, Process>,
     /// The processes of each pod that has any.
     pods: BTreeMap<PodKey, BTreeSet<ProcessId>>,
@@ -105,6 +108,7 @@ impl Broker {
         Self {
             pool_limit,
             policies,
+            remote: RemoteReplicas::new(),
             processes: BTreeMap::new(),
             pods: BTreeMap::new(),
             endpoints: BTreeMap::new(),
@@ -201,7 +205,7 @@ impl Broker {
     }
 
     pub fn policy(&self, identity: &Identity) -> &Policy {
-        self.policies.of(&identity.namespace, &identity.workload)
+        self.policies.of(identity)
     }
 
     pub fn is_presenting(&self, process: ProcessId) -> bool {

@@ -20,7 +20,7 @@ use tokio::sync::{mpsc, watch};
 use self::meters::Meters;
 use crate::RELEASE;
 use crate::api::{CalibrationSource, ChannelStatus, PoolStatus, WorkloadStatus};
-use crate::broker::{Broker, Effect, Member, ProcessId, SegmentId};
+use crate::broker::{Broker, Effect, Member, ProcessId, RemoteReplicas, SegmentId};
 use crate::connection::{Outbox, register};
 use crate::notice::Notice;
 use crate::policy::Policies;
@@ -210,6 +210,10 @@ impl Node {
         let outcome = self.broker.edit_policies(Instant::now(), edit);
         self.update_relay();
         outcome
+    }
+
+    pub fn set_remote_replicas(&mut self, replicas: RemoteReplicas) {
+        self.broker.set_remote_replicas(replicas, Instant::now());
     }
 
     pub fn calibration(&self) -> &(Calibration, CalibrationSource) {

@@ -7,23 +7,29 @@ mod spec;
 
 use std::collections::BTreeMap;
 
+use memlane_wire::control::Identity;
+
 pub use self::parse::parse;
 pub use self::spec::{Allow, DeliveryChoice, Placement, Policy};
 use crate::names::Qualified;
 
-/// The policies in force. A workload's own replaces the default one whole.
+/// The policies in force. A pod's own replaces its workload's whole, and that the default one.
 #[derive(Debug, Default)]
 pub struct Policies {
     pub default: Policy,
     pub workloads: BTreeMap<Qualified, Policy>,
+    /// In a rollout, two pods of one workload can be under different policies.
+    pub pods: BTreeMap<Qualified, Policy>,
 }
 
 impl Policies {
-    pub fn of(&self, namespace: &str, workload: &str) -> &Policy {
-        let key = Qualified {
-            namespace: namespace.to_owned(),
-            name: workload.to_owned(),
+    pub fn of(&self, identity: &Identity) -> &Policy {
+        let key = |name: &str| Qualified {
+            namespace: identity.namespace.clone(),
+            name: name.to_owned(),
         };
-        self.workloads.get(&key).unwrap_or(&self.default)
+        (self.pods.get(&key(&identity.pod)))
+            .or_else(|| self.workloads.get(&key(&identity.workload)))
+            .unwrap_or(&self.default)
     }
 }

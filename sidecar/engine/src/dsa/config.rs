@@ -72,7 +72,7 @@ impl Default for DsaConfig {
 
 type Setter = fn(&mut DsaConfig, &str) -> Result<(), String>;
 
-const VARIABLES: [(&str, Setter); 7] = [
+const VARIABLES: [(&str, Setter); 8] = [
     ("MEMLANE_DSA_MODEL", |config, value| {
         config.model = if value == "off" {
             None
@@ -81,10 +81,9 @@ const VARIABLES: [(&str, Setter); 7] = [
         };
         Ok(())
     }),
-    ("MEMLANE_DSA_QUEUES", |config, value| {
-        config.queues = Some(queue_names(value)?);
-        Ok(())
-    }),
+    // What came with a pod's slot. A queue that the pod asked for is named in the next, and wins.
+    ("MEMLANE_DSA_DEFAULT_QUEUES", set_queues),
+    ("MEMLANE_DSA_QUEUES", set_queues),
     ("MEMLANE_DSA_SPLIT", |config, value| {
         config.split = match value {
             "push-pull" => Split::PushPull,
@@ -154,6 +153,11 @@ impl DsaConfig {
         }
         config
     }
+}
+
+fn set_queues(config: &mut DsaConfig, list: &str) -> Result<(), String> {
+    config.queues = Some(queue_names(list)?);
+    Ok(())
 }
 
 fn queue_names(list: &str) -> Result<Vec<QueueName>, String> {

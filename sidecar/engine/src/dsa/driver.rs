@@ -62,6 +62,8 @@ pub(crate) struct Dsa {
     origin: Origin,
     /// Found on first use, so that a process that never copies much never opens a queue.
     accelerators: OnceLock<Result<Vec<Accelerator>, Problem>>,
+    /// Found by a status request, after the first look had found no driver or no device.
+    latecomers: OnceLock<Result<Vec<Accelerator>, Problem>>,
     /// Counts jobs, to rotate through the devices.
     turn: AtomicUsize,
 }
@@ -88,6 +90,7 @@ impl Dsa {
             host,
             origin: Origin::here(),
             accelerators: OnceLock::new(),
+            latecomers: OnceLock::new(),
             turn: AtomicUsize::new(0),
         }
     }
@@ -139,7 +142,17 @@ impl Dsa {
 
     /// `None` in a child of `fork`, which has neither the portals nor the threads.
     fn discovered(&self) -> Option<&Result<Vec<Accelerator>, Problem>> {
-        (!self.origin.is_inherited()).then(|| self.accelerators.get_or_init(|| self.discover()))
+        let first = || self.accelerators.get_or_init(|| self.discover());
+        (!self.origin.is_inherited()).then(|| self.latecomers.get().unwrap_or_else(first))
+    }
+
+    fn look_for_latecomers(&self) {
+        if self.config.queues.is_none()
+            && matches!(self.discovered(), Some(Err(problem)) if problem.is_absence())
+            && sysfs::queues(&*self.host).is_ok()
+        {
+            self.latecomers.get_or_init(|| self.discover());
+        }
     }
 
     fn accelerators(&self) -> &[Accelerator] {
@@ -184,6 +197,7 @@ impl Dsa {
     }
 
     pub(crate) fn status(&self) -> DsaStatus {
+        self.look_for_latecomers();
         self.queues().for_each(Queue::look_for_outage);
         self.retry_due_queues();
         let queues: Vec<_> = (self.accelerators().iter())

@@ -1,6 +1,7 @@
 //! The broker's decisions, with no process or descriptor involved.
 
 mod channels;
+mod cluster;
 mod memory;
 mod restart;
 

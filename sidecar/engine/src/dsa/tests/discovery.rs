@@ -245,6 +245,14 @@ fn from(variables: &[(&str, &str)]) -> DsaConfig {
 }
 
 #[test]
+fn a_queue_that_was_asked_for_replaces_the_one_that_came_with_the_slot() {
+    let slot = ("DEFAULT_QUEUES", "wq0.0");
+    assert_eq!(from(&[slot]), from(&[("QUEUES", "wq0.0")]));
+    let asked = ("QUEUES", "wq2.1");
+    assert_eq!(from(&[slot, asked]), from(&[asked]));
+}
+
+#[test]
 fn the_environment_configures_the_driver() {
     assert_eq!(
         from(&[("MODEL", "off"), ("QUEUES", "")]),

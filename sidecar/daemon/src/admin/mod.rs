@@ -1,11 +1,14 @@
 //! The admin API: JSON over HTTP, on a Unix socket that only the sidecar's user and root may use.
 
+mod policies;
+
+use std::collections::BTreeSet;
 use std::convert::Infallible;
 use std::io;
 use std::os::fd::OwnedFd;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use axum::body::{Body, Bytes};
 use axum::extract::connect_info::Connected;
@@ -16,15 +19,18 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post, put};
 use axum::serve::IncomingStream;
 use axum::{Json, Router};
+use memlane_engine::dsa::QueueState;
 use memlane_engine::{Calibration, Engine};
 use tokio::net::UnixListener;
 
-use crate::api::{Failure, IdentityAnswer, IdentityMode, PolicyList, Status, WorkloadPolicy};
+use crate::api::{Failure, IdentityAnswer, IdentityMode, RemoteServices, Status};
 use crate::identity::Gate;
-use crate::names::Qualified;
+use crate::names::{self, Qualified};
 use crate::node::SharedNode;
-use crate::policy::{self, Policy};
+use crate::policy::Policy;
 use crate::{RELEASE, calibration};
+
+const QUEUE_WATCH: Duration = Duration::from_secs(2);
 
 pub struct Admin {
     node: SharedNode,
@@ -80,20 +86,50 @@ impl Admin {
         }
     }
 
-    pub async fn serve(self, listener: OwnedFd) -> io::Result<()> {
+    /// Runs for ever. A queue that fails changes nothing: pods may still be using theirs.
+    pub async fn calibrate_new_queues(self: Arc<Self>) {
+        let mut seen = BTreeSet::new();
+        loop {
+            let engine = self.engine.clone();
+            let in_force = self.node.with(|node| node.calibration().0.clone());
+            // Asking also makes the engine try its closed queues again.
+            let look = move || (engine.status().dsa.queues, engine.is_current(&in_force));
+            if let Ok((queues, is_current)) = off_loop(look).await {
+                let known = seen.len();
+                let healthy = queues
+                    .into_iter()
+                    .filter(|q| q.state == QueueState::Healthy);
+                seen.extend(healthy.map(|queue| queue.name));
+                if seen.len() > known && !is_current {
+                    tracing::info!("a DSA queue has appeared; calibrating again");
+                    let _ = calibrate(State(Arc::clone(&self))).await;
+                }
+            }
+            tokio::time::sleep(QUEUE_WATCH).await;
+        }
+    }
+
+    pub async fn serve(self: Arc<Self>, listener: OwnedFd) -> io::Result<()> {
         let listener = UnixListener::from_std(listener.into())?;
         let routes = Router::new()
+            .route("/v1/health", get(health))
             .route("/v1/status", get(status))
             .route("/v1/calibrate", post(calibrate))
-            .route("/v1/policies", get(list_policies))
+            .route("/v1/policies", get(policies::list_policies))
             .route(
                 "/v1/policies/default",
-                get(get_default).put(put_default).delete(reset_default),
+                get(policies::get_default)
+                    .put(policies::put_default)
+                    .delete(policies::reset_default),
             )
             .route(
                 "/v1/policies/workloads/{namespace}/{workload}",
-                get(get_policy).put(put_policy).delete(delete_policy),
+                get(policies::get_policy)
+                    .put(policies::put_policy)
+                    .delete(policies::delete_policy),
             )
+            .route("/v1/policies/pods", put(policies::put_pods))
+            .route("/v1/remote-services", put(put_remote_services))
             .route("/v1/identities", get(watch_identities))
             .route("/v1/identities/{id}", put(answer_identity))
             .fallback(async |uri: Uri| {
@@ -109,7 +145,7 @@ impl Admin {
                 )
             })
             .layer(middleware::from_fn(check_user))
-            .with_state(Arc::new(self));
+            .with_state(self);
         axum::serve(
             listener,
             routes.into_make_service_with_connect_info::<User>(),
@@ -144,6 +180,10 @@ async fn check_user(
 async fn off_loop<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Answer<T> {
     let outcome = tokio::task::spawn_blocking(work).await;
     outcome.map_err(|error| Refusal(StatusCode::INTERNAL_SERVER_ERROR, error.to_string()))
+}
+
+async fn health(State(admin): Context) -> StatusCode {
+    admin.node.with(|_| StatusCode::NO_CONTENT)
 }
 
 async fn status(State(admin): Context) -> Answer<Json<Status>> {
@@ -182,95 +222,22 @@ async fn calibrate(State(admin): Context) -> Answer<Json<Calibration>> {
     measured.await.map(Json)
 }
 
-async fn list_policies(State(admin): Context) -> Json<PolicyList> {
-    Json(admin.node.with(|node| {
-        let policies = node.broker().policies();
-        let workloads = policies
-            .workloads
+async fn put_remote_services(State(admin): Context, body: Bytes) -> Answer<StatusCode> {
+    let remote: RemoteServices = serde_json::from_slice(&body).map_err(bad_request)?;
+    let checked = remote.services.into_iter().map(|service| {
+        service
+            .nodes
             .iter()
-            .map(|(workload, policy)| WorkloadPolicy {
-                namespace: workload.namespace.clone(),
-                workload: workload.name.clone(),
-                policy: policy.clone(),
-            });
-        PolicyList {
-            default: policies.default.clone(),
-            workloads: workloads.collect(),
-        }
-    }))
-}
-
-async fn get_default(State(admin): Context) -> Json<Policy> {
-    Json(
-        admin
-            .node
-            .with(|node| node.broker().policies().default.clone()),
-    )
-}
-
-async fn put_default(State(admin): Context, body: Bytes) -> Answer<Json<Policy>> {
-    let policy = read_policy(&body)?;
-    admin
-        .node
-        .with(|node| node.edit_policies(|policies| policies.default = policy.clone()));
-    tracing::info!("the default policy was set");
-    Ok(Json(policy))
-}
-
-async fn reset_default(State(admin): Context) -> StatusCode {
-    admin
-        .node
-        .with(|node| node.edit_policies(|policies| policies.default = admin.first_policy.clone()));
-    tracing::info!("the default policy was reset");
-    StatusCode::NO_CONTENT
-}
-
-type WorkloadPath = Path<(String, String)>;
-
-fn workload_at(Path((namespace, name)): WorkloadPath) -> Answer<Qualified> {
-    Qualified::new(&namespace, &name).map_err(bad_request)
-}
-
-/// An empty body is more likely a forgotten file than a wish for the defaults.
-fn read_policy(body: &[u8]) -> Answer<Policy> {
-    if body.is_empty() {
-        return Err(bad_request(
-            "the body is empty; send a policy, or {} for the defaults",
-        ));
-    }
-    policy::parse(body).map_err(bad_request)
-}
-
-async fn get_policy(State(admin): Context, path: WorkloadPath) -> Answer<Json<Policy>> {
-    let workload = workload_at(path)?;
-    let policy = admin
-        .node
-        .with(|node| node.broker().policies().workloads.get(&workload).cloned());
-    let missing = || format!("{workload} has no policy of its own; see /v1/policies/default");
-    policy
-        .map(Json)
-        .ok_or_else(|| Refusal(StatusCode::NOT_FOUND, missing()))
-}
-
-async fn put_policy(
-    State(admin): Context,
-    path: WorkloadPath,
-    body: Bytes,
-) -> Answer<Json<Policy>> {
-    let (workload, policy) = (workload_at(path)?, read_policy(&body)?);
-    tracing::info!("the policy of {workload} was set");
-    admin.node.with(|node| {
-        node.edit_policies(|policies| policies.workloads.insert(workload, policy.clone()))
+            .try_for_each(|node| names::check(node))?;
+        Ok((
+            Qualified::new(&service.namespace, &service.name)?,
+            service.nodes,
+        ))
     });
-    Ok(Json(policy))
-}
-
-async fn delete_policy(State(admin): Context, path: WorkloadPath) -> Answer<StatusCode> {
-    let workload = workload_at(path)?;
-    admin
-        .node
-        .with(|node| node.edit_policies(|policies| policies.workloads.remove(&workload)));
-    tracing::info!("the policy of {workload} was removed");
+    let replicas = checked
+        .collect::<Result<_, String>>()
+        .map_err(bad_request)?;
+    admin.node.with(|node| node.set_remote_replicas(replicas));
     Ok(StatusCode::NO_CONTENT)
 }
 
