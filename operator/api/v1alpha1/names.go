@@ -26,6 +26,10 @@ const (
 	LabelServePrefix = "serve." + Prefix
 )
 
+// ContainerSlot is the annotation that the device plugin has the runtime put on each container with
+// a slot. A pod's author cannot write a container's annotations.
+const ContainerSlot = Prefix + "slot"
+
 // Extended resources that the device plugin offers.
 const (
 	ResourceIPC          = Prefix + "ipc"

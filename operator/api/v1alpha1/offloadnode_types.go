@@ -37,6 +37,8 @@ const (
 	NodeHugepages = "Hugepages"
 	// NodeDSA is true if the sidecar has a healthy DSA queue.
 	NodeDSA = "DSA"
+	// NodeProvisioned is present, and false, while a DSA device is not as the chart's values ask.
+	NodeProvisioned = "Provisioned"
 )
 
 // OffloadNodeStatus is what a node's sidecar last reported.
@@ -63,7 +65,7 @@ type OffloadNodeStatus struct {
 	// The services that have a replica or a client here.
 	// +listType=atomic
 	Services []NodeService `json:"services,omitempty"`
-	// Ready, Hugepages and DSA.
+	// Ready, Hugepages, DSA and, if provisioning failed, Provisioned.
 	// +listType=map
 	// +listMapKey=type
 	Conditions []metav1.Condition `json:"conditions,omitempty"`
@@ -83,7 +85,9 @@ type NodePool struct {
 type NodeQueue struct {
 	// The queue, such as wq0.0.
 	Name string `json:"name"`
-	// Whether the sidecar can use it: healthy, skipped, failed or stalled.
+	// Shared or dedicated.
+	Mode string `json:"mode,omitempty"`
+	// Whether it works: healthy, skipped, failed or stalled.
 	State string `json:"state"`
 	// Why it is not healthy.
 	Problem string `json:"problem,omitempty"`

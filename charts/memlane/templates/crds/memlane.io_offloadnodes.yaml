@@ -118,7 +118,7 @@ spec:
                     type: string
                 type: object
               conditions:
-                description: Ready, Hugepages and DSA.
+                description: Ready, Hugepages, DSA and, if provisioning failed, Provisioned.
                 items:
                   description: Condition contains details for one aspect of the current
                     state of this API Resource.
@@ -220,6 +220,9 @@ spec:
                 items:
                   description: NodeQueue is a DSA work queue.
                   properties:
+                    mode:
+                      description: Shared or dedicated.
+                      type: string
                     name:
                       description: The queue, such as wq0.0.
                       type: string
@@ -230,8 +233,8 @@ spec:
                       description: What to do about that.
                       type: string
                     state:
-                      description: 'Whether the sidecar can use it: healthy, skipped,
-                        failed or stalled.'
+                      description: 'Whether it works: healthy, skipped, failed or
+                        stalled.'
                       type: string
                   required:
                   - name
