@@ -121,8 +121,7 @@ lint-go: $(GOLANGCI_LINT)
 
 lint-generated:
 	fresh=$$(mktemp -d) && trap 'rm -r "$$fresh"' EXIT \
-		&& go tool controller-gen object crd paths=./operator/api/v1alpha1 \
-			output:object:dir="$$fresh" output:crd:dir="$$fresh/crds" \
+		&& operator/api/v1alpha1/generate "$$fresh" "$$fresh/crds" \
 		&& diff -u operator/api/v1alpha1/zz_generated.deepcopy.go "$$fresh" \
 		&& diff -ru charts/memlane/templates/crds "$$fresh/crds" \
 		|| { echo 'Generated files are out of date; run `make generate`.'; exit 1; }

@@ -5,7 +5,7 @@
 // +groupName=memlane.io
 package v1alpha1
 
-//go:generate go tool controller-gen object crd paths=. output:crd:dir=../../../charts/memlane/templates/crds
+//go:generate ./generate . ../../../charts/memlane/templates/crds
 
 import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"

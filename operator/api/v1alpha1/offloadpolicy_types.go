@@ -69,7 +69,7 @@ type OffloadPolicySpec struct {
 	// +kubebuilder:validation:XValidation:rule="type(self) == int ? self >= 0 && self <= 1099511627776 : self == 'auto' || (self.matches('^[0-9]{1,13}(([.][0-9]{1,6})?([kMGT]|[KMGT]i))?$') && !quantity(self).isGreaterThan(quantity('1Ti')))",message="must be auto or a size up to 1Ti, such as 256Ki or 2Mi"
 	// +kubebuilder:default=auto
 	// +optional
-	OffloadThreshold *Size `json:"offloadThreshold,omitempty"`
+	OffloadThreshold *Scalar `json:"offloadThreshold,omitempty"`
 
 	// Whether a copy leaves its data in the cache.
 	// +kubebuilder:validation:Enum=auto;always;never
@@ -127,12 +127,14 @@ type Polling struct {
 	// +optional
 	SpinBudget string `json:"spinBudget,omitempty"`
 
-	// The share of a copy's predicted time that is slept: `auto`, a percentage such as 90%, or 0 to 1
-	// in quotes.
-	// +kubebuilder:validation:XValidation:rule="type(self) == int ? self in [0, 1] : self.matches('^(auto|0([.][0-9]{1,6})?|1([.]0)?|(100|[0-9]{1,2}([.][0-9]{1,4})?)%)$')",message="must be auto, a percentage such as 90%, or 0 to 1 in quotes"
+	// The share of a copy's predicted time that is slept: `auto`, 0 to 1, or a percentage.
+	// ---
+	// The script `generate` adds the limits.
+	// +kubebuilder:validation:Schemaless
+	// +kubebuilder:pruning:PreserveUnknownFields
 	// +kubebuilder:default=auto
 	// +optional
-	DeferFraction *intstr.IntOrString `json:"deferFraction,omitempty"`
+	DeferFraction *Scalar `json:"deferFraction,omitempty"`
 }
 
 // Memory is how much shared memory a pod gets, and where.
@@ -141,7 +143,7 @@ type Memory struct {
 	// +kubebuilder:validation:XValidation:rule="type(self) == int ? self >= 2097152 && self <= 70368744177664 : self.matches('^[0-9]{1,14}(([.][0-9]{1,6})?([kMGT]|[KMGT]i))?$') && !quantity(self).isLessThan(quantity('2Mi')) && !quantity(self).isGreaterThan(quantity('64Ti'))",message="must be a size from 2Mi to 64Ti, such as 512Mi or 2Gi"
 	// +kubebuilder:default="2Gi"
 	// +optional
-	Quota *Size `json:"quota,omitempty"`
+	Quota *Scalar `json:"quota,omitempty"`
 
 	// The NUMA node of new segments: the sender's, the receiver's, or the nearest high-bandwidth memory.
 	// +kubebuilder:validation:Enum=local;receiver;hbm
@@ -193,18 +195,18 @@ func (m *AutotuneMode) UnmarshalJSON(data []byte) error {
 	return json.Unmarshal(data, (*string)(m))
 }
 
-// Size is `auto`, a quantity or a number of bytes. IntOrString would not do: one policy with more
-// than 32 bits of bytes would keep every watcher from decoding the whole list.
+// Scalar is a number or a string, kept as text. IntOrString would not do: one policy with a fraction,
+// or more than 32 bits of bytes, would keep every watcher from decoding the whole list.
 //
 // +kubebuilder:validation:XIntOrString
 // +kubebuilder:validation:Type=""
-type Size string
+type Scalar string
 
 // UnmarshalJSON keeps a number as its digits.
-func (s *Size) UnmarshalJSON(data []byte) error {
+func (s *Scalar) UnmarshalJSON(data []byte) error {
 	var number json.Number
 	if json.Unmarshal(data, &number) == nil {
-		*s = Size(number)
+		*s = Scalar(number)
 		return nil
 	}
 	return json.Unmarshal(data, (*string)(s))

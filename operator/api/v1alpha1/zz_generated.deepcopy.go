@@ -45,7 +45,7 @@ func (in *Memory) DeepCopyInto(out *Memory) {
 	*out = *in
 	if in.Quota != nil {
 		in, out := &in.Quota, &out.Quota
-		*out = new(Size)
+		*out = new(Scalar)
 		**out = **in
 	}
 }
@@ -314,7 +314,7 @@ func (in *OffloadPolicySpec) DeepCopyInto(out *OffloadPolicySpec) {
 	}
 	if in.OffloadThreshold != nil {
 		in, out := &in.OffloadThreshold, &out.OffloadThreshold
-		*out = new(Size)
+		*out = new(Scalar)
 		**out = **in
 	}
 	in.Polling.DeepCopyInto(&out.Polling)
@@ -371,7 +371,7 @@ func (in *Polling) DeepCopyInto(out *Polling) {
 	*out = *in
 	if in.DeferFraction != nil {
 		in, out := &in.DeferFraction, &out.DeferFraction
-		*out = new(intstr.IntOrString)
+		*out = new(Scalar)
 		**out = **in
 	}
 }

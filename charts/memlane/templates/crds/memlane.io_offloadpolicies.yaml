@@ -222,18 +222,18 @@ spec:
                 description: How this workload waits.
                 properties:
                   deferFraction:
-                    anyOf:
-                    - type: integer
-                    - type: string
+                    pattern: ^(auto|0([.][0-9]+)?|1([.]0+)?|(100|[0-9]{1,2}([.][0-9]+)?)%)$
+                    minimum: 0
+                    maximum: 1
+                    not: {enum: [true, false]}
+                    minItems: 1
+                    maxItems: 0
+                    minProperties: 1
+                    maxProperties: 0
                     default: auto
-                    description: |-
-                      The share of a copy's predicted time that is slept: `auto`, a percentage such as 90%, or 0 to 1
-                      in quotes.
-                    x-kubernetes-int-or-string: true
-                    x-kubernetes-validations:
-                    - message: must be auto, a percentage such as 90%, or 0 to 1 in
-                        quotes
-                      rule: 'type(self) == int ? self in [0, 1] : self.matches(''^(auto|0([.][0-9]{1,6})?|1([.]0)?|(100|[0-9]{1,2}([.][0-9]{1,4})?)%)$'')'
+                    description: 'The share of a copy''s predicted time that is slept:
+                      `auto`, 0 to 1, or a percentage.'
+                    x-kubernetes-preserve-unknown-fields: true
                   spinBudget:
                     default: auto
                     description: 'How long a wait spins before it blocks: `auto` or
