@@ -220,7 +220,8 @@ pub enum ToSidecar {
         purpose: Purpose,
         retired: bool,
     },
-    /// This process has mapped a peer's segment, attached. Also sent while presenting.
+    /// Views keep a peer's segment, attached, mapped here after its channel has let go of it. Also
+    /// sent while presenting.
     Hold { handle: Handle },
     /// Nothing more is presented.
     Presented,

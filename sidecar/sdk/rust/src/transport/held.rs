@@ -1,6 +1,6 @@
 //! A mapped payload segment, and the sidecar's record that this process has it.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use memlane_wire::control::Handle;
 use memlane_wire::segment::Segment;
@@ -9,7 +9,7 @@ use crate::process::Local;
 
 /// Whoever accounts for the segments of this process. What is not overridden goes unrecorded.
 pub trait Ledger: Send + Sync {
-    /// Records that a peer's segment is mapped here, under a new handle.
+    /// Records, under a new handle, that views keep a peer's segment mapped here.
     fn hold(&self, _segment: &Arc<Segment>) -> Handle {
         0
     }
@@ -21,11 +21,12 @@ pub trait Ledger: Send + Sync {
     fn release(&self, _handle: Handle) {}
 }
 
-/// A segment that is on the ledger for as long as it is mapped.
+/// A mapped segment. Once it is on a ledger, it stays there until it is unmapped.
 pub struct Held {
     segment: Arc<Segment>,
+    handle: Handle,
     // Dropped after the segment, so the mapping is gone before the ledger hears so.
-    entry: Entry,
+    entry: OnceLock<Entry>,
 }
 
 struct Entry {
@@ -34,15 +35,37 @@ struct Entry {
 }
 
 impl Held {
-    /// A segment that `ledger` knows as `handle`.
+    /// A segment that this process writes, and that `ledger` knows as `handle`.
     pub fn new(segment: Arc<Segment>, handle: Handle, ledger: Arc<dyn Ledger>) -> Arc<Self> {
+        let entry = OnceLock::from(Entry {
+            handle,
+            ledger: Local::new(ledger),
+        });
         Arc::new(Self {
             segment,
-            entry: Entry {
-                handle,
-                ledger: Local::new(ledger),
-            },
+            handle,
+            entry,
         })
+    }
+
+    /// A segment that a peer attached as `handle`. It is the peer's to account for.
+    pub(super) fn attached(segment: Segment, handle: Handle) -> Arc<Self> {
+        Arc::new(Self {
+            segment: Arc::new(segment),
+            handle,
+            entry: OnceLock::new(),
+        })
+    }
+
+    /// Lets go of an attached segment. If views keep it mapped, it is this process's charge from now
+    /// on. Owning up no sooner means that a peer cannot fill this process's quota by attaching.
+    pub(super) fn detach(self: Arc<Self>, ledger: &Arc<dyn Ledger>) {
+        if Arc::strong_count(&self) > 1 {
+            self.entry.get_or_init(|| Entry {
+                handle: ledger.hold(&self.segment),
+                ledger: Local::new(Arc::clone(ledger)),
+            });
+        }
     }
 
     /// The mapping.
@@ -51,15 +74,15 @@ impl Held {
         &self.segment
     }
 
-    /// The segment's number on the ledger and, for its writer, on every channel.
+    /// The number that its writer gave it, on every channel.
     #[inline]
     pub fn handle(&self) -> Handle {
-        self.entry.handle
+        self.handle
     }
 
     pub(super) fn report_retired(&self) {
-        if let Ok(ledger) = self.entry.ledger.get() {
-            ledger.retire(self.entry.handle);
+        if let Some(Ok(ledger)) = self.entry.get().map(|entry| entry.ledger.get()) {
+            ledger.retire(self.handle);
         }
     }
 }

@@ -65,7 +65,7 @@ impl Inbound {
             Frame::Signal(signal, number) => {
                 match signal {
                     Signal::Release => drop(outbound.recall(number)),
-                    Signal::Detach => drop(self.segments.remove(&number)),
+                    Signal::Detach => self.detach(number),
                     _ => {}
                 }
                 Incoming::Signal(signal, number)
@@ -141,12 +141,24 @@ impl Inbound {
             ));
         }
         let segment = Segment::map_as_reader(fd)
-            .map(Arc::new)
             .map_err(|error| Violation::new(format!("its segment could not be mapped: {error}")))?;
-        let ours = self.ledger.hold(&segment);
         self.segments
-            .insert(handle, Held::new(segment, ours, Arc::clone(&self.ledger)));
+            .insert(handle, Held::attached(segment, handle));
         Ok(())
+    }
+
+    fn detach(&mut self, handle: Handle) {
+        if let Some(held) = self.segments.remove(&handle) {
+            held.detach(&self.ledger);
+        }
+    }
+}
+
+impl Drop for Inbound {
+    fn drop(&mut self) {
+        std::mem::take(&mut self.segments)
+            .into_values()
+            .for_each(|held| held.detach(&self.ledger));
     }
 }
 
