@@ -20,9 +20,9 @@ Each of demo and sidecar takes --help."""
 def main(arguments: list[str]) -> int:
     match arguments:
         case ["demo", *rest]:
-            from memlane import demo
+            from memlane.demo import main as run_demo
 
-            return demo.main(rest)
+            return run_demo(rest)
         case ["sidecar", *rest]:
             return _run_sidecar(rest)
         case ["version" | "--version"]:

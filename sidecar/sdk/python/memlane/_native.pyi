@@ -11,6 +11,27 @@ _Engine: TypeAlias = Literal["auto", "cpu", "dsa", "gpu"]
 _CacheInjection: TypeAlias = bool | Literal["auto", "always", "never"]
 _Socket: TypeAlias = str | os.PathLike[str] | None
 
+__all__ = [
+    "VERSION",
+    "Allocator",
+    "Answer",
+    "Bell",
+    "Buffer",
+    "Client",
+    "Future",
+    "Identity",
+    "Message",
+    "Path",
+    "Pipeline",
+    "Replica",
+    "Reply",
+    "View",
+    "forward_logs",
+    "run_sidecar",
+    "set_main_thread",
+    "set_memory_handler",
+]
+
 VERSION: Final[str]
 
 @final

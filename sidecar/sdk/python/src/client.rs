@@ -9,7 +9,7 @@ use std::path::PathBuf;
 use std::sync::Mutex;
 
 use memlane::settings::Mode;
-use memlane::{CallOptions, Payload};
+use memlane::{CallOptions, Patience, Payload};
 use pyo3::prelude::*;
 
 use crate::arguments::{Overrides, connecting, duration};
@@ -18,7 +18,7 @@ use crate::errors::DeadlineExceeded;
 use crate::future::Future;
 use crate::memory::Buffer;
 use crate::message::Message;
-use crate::waiting::{lock, patiently};
+use crate::waiting::{lock, patiently, without_gil};
 
 type Argument<'a, 'py> = Option<&'a Bound<'py, PyAny>>;
 
@@ -104,11 +104,13 @@ impl Client {
 
     #[pyo3(signature = (source, timeout = None))]
     fn wait_reusable(&self, source: &Bound<'_, PyAny>, timeout: Option<f64>) -> PyResult<()> {
-        let payload = encode::payload(source)?;
-        let addresses = payload.addresses();
-        if patiently(source.py(), duration(timeout)?, |patience| {
-            self.0.wait_reusable(&addresses, patience)
-        })? {
+        let (timeout, payload) = (duration(timeout)?, encode::payload(source)?);
+        let wait = |patience: Patience<'_>| {
+            let reusable = self.0.wait_reusable(&payload.addresses(), patience);
+            drop(payload);
+            reusable
+        };
+        if patiently(source.py(), timeout, wait)? {
             return Ok(());
         }
         let message = "the source is still being read; allow a longer timeout, or check whether the handler keeps a view of its request";
@@ -121,7 +123,7 @@ impl Client {
     }
 
     fn close(&self, py: Python<'_>) {
-        py.detach(|| self.0.close());
+        without_gil(py, || self.0.close());
     }
 
     fn _reserve(&self, py: Python<'_>, len: usize, timeout: Option<f64>) -> PyResult<Buffer> {
@@ -132,7 +134,7 @@ impl Client {
     }
 
     fn _policy(&self, py: Python<'_>) -> (&'static str, usize) {
-        let settings = py.detach(|| self.0.settings());
+        let settings = without_gil(py, || self.0.settings());
         let mode = match settings.map_mode() {
             Mode::Sync => "sync",
             Mode::Async => "async",

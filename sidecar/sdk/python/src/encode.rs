@@ -2,7 +2,7 @@
 //!
 //! The built-in types and plain arrays are handled natively; `memlane._adapt` reduces the rest to those.
 
-use std::ffi::{CStr, c_char};
+use std::ffi::CStr;
 use std::mem::MaybeUninit;
 
 use memlane::limits::{NESTING, VALUES};
@@ -10,19 +10,23 @@ use memlane::{Array, ArrayKind, ArrowKind, Dim, Payload, Source, Value};
 use numpy::{PyArrayDescrMethods, PyUntypedArray, PyUntypedArrayMethods};
 use pyo3::prelude::*;
 use pyo3::types::{
-    IntoPyDict, PyBool, PyBytes, PyComplex, PyDict, PyFloat, PyInt, PyList, PyMemoryView, PyString,
-    PyTuple,
+    IntoPyDict, PyBool, PyByteArray, PyBytes, PyComplex, PyDict, PyFloat, PyInt, PyList,
+    PyMemoryView, PyString, PyTuple,
 };
 use pyo3::{ffi, intern};
 
 use crate::errors::InvalidPayload;
 use crate::helpers::{ADAPT, DESCRIBE_DTYPE};
+use crate::owner::{Owner, release_dropped};
 
 type Encoded = Value<Source<'static>>;
 
 #[inline]
 pub fn payload(object: &Bound<'_, PyAny>) -> PyResult<Payload<'static>> {
-    Encoder { values: 0 }.value(object, 0).map(Payload::from)
+    Encoder { values: 0 }
+        .value(object, 0)
+        .map(Payload::from)
+        .inspect_err(|_| release_dropped(object.py()))
 }
 
 struct Encoder {
@@ -54,9 +58,7 @@ impl Encoder {
         Ok(Some(if let Ok(bytes) = object.cast_exact::<PyBytes>() {
             let data = bytes.as_bytes();
             // SAFETY: a bytes object never moves or frees its contents while it is referenced.
-            Value::Bytes(unsafe {
-                Source::from_raw(data.as_ptr(), data.len(), bytes.clone().unbind())
-            })
+            Value::Bytes(unsafe { Source::from_raw(data.as_ptr(), data.len(), Owner::of(bytes)) })
         } else if object.is_none() {
             Value::None
         } else if let Ok(truth) = object.cast_exact::<PyBool>() {
@@ -82,7 +84,7 @@ impl Encoder {
                 |(key, value)| Ok((self.value(&key, depth + 1)?, self.value(&value, depth + 1)?));
             Value::Dict(dict.copy()?.iter().map(entry).collect::<PyResult<_>>()?)
         } else if object.is_exact_instance_of::<PyMemoryView>()
-            || object.is_exact_instance_of::<pyo3::types::PyByteArray>()
+            || object.is_exact_instance_of::<PyByteArray>()
         {
             Value::Bytes(exported(object)?)
         } else if let Ok(number) = object.cast_exact::<PyComplex>() {
@@ -154,7 +156,7 @@ fn array(
     )?;
     let (item_size, shape) = (element.itemsize(), array.shape().to_vec());
     let fortran_order = !array.is_c_contiguous() && array.is_fortran_contiguous();
-    let owner = array.clone().unbind();
+    let owner = Owner::of(array);
     // SAFETY: these are the array's own elements, and NumPy will not resize an array that `owner` refers to.
     let data = unsafe {
         let start = (*numpy::npyffi::_PyArray_GET_ITEM_DATA(array.as_array_ptr()))
@@ -210,8 +212,8 @@ fn exported(object: &Bound<'_, PyAny>) -> PyResult<Source<'static>> {
             export.buf.cast::<u8>(),
             holds_objects(CStr::from_ptr(export.format)),
         );
-        let source = if ffi::PyBuffer_IsContiguous(export, b'C' as c_char) == 1 {
-            Source::from_raw(start, export.len.unsigned_abs(), owner.unbind())
+        let source = if ffi::PyBuffer_IsContiguous(export, *c"C".as_ptr()) == 1 {
+            Source::from_raw(start, export.len.unsigned_abs(), Owner::of(&owner))
         } else {
             let rank = export.ndim.unsigned_abs() as usize;
             let (shape, strides) = (
@@ -222,7 +224,7 @@ fn exported(object: &Bound<'_, PyAny>) -> PyResult<Source<'static>> {
                 start,
                 export.itemsize.unsigned_abs(),
                 dims(shape, strides),
-                owner.unbind(),
+                Owner::of(&owner),
             )
         };
         ffi::PyBuffer_Release(export);

@@ -14,7 +14,7 @@ use crate::arguments::duration;
 use crate::errors::{DeadlineExceeded, exception};
 use crate::helpers::AWAIT;
 use crate::message::Message;
-use crate::waiting::{lock, patiently};
+use crate::waiting::{lock, patiently, without_gil};
 
 #[pyclass(frozen, weakref, module = "memlane")]
 pub struct Future {
@@ -62,11 +62,11 @@ impl Future {
     }
 
     fn done(&self, py: Python<'_>) -> bool {
-        py.detach(|| self.call.is_done())
+        without_gil(py, || self.call.is_done())
     }
 
     fn cancel(&self, py: Python<'_>) -> bool {
-        py.detach(|| self.call.cancel())
+        without_gil(py, || self.call.cancel())
     }
 
     fn __await__<'py>(this: &Bound<'py, Self>) -> PyResult<Bound<'py, PyAny>> {
@@ -81,7 +81,7 @@ impl Future {
 
     fn _is_done_or_ring(&self, py: Python<'_>, bell: &Bell, token: u64) -> bool {
         let watchers = self.watchers.get_or_init(Arc::default);
-        py.detach(|| {
+        without_gil(py, || {
             if self.call.is_done() {
                 return true;
             }

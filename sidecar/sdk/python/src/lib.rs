@@ -14,6 +14,7 @@ mod helpers;
 mod logs;
 mod memory;
 mod message;
+mod owner;
 mod server;
 mod waiting;
 

@@ -12,7 +12,7 @@ use crate::errors::{exception, refusal};
 use crate::helpers::EMPTY_REPLY;
 use crate::memory::Buffer;
 use crate::server::{Answer, Reply};
-use crate::waiting::lock;
+use crate::waiting::{lock, without_gil};
 
 #[pyclass(frozen, module = "memlane")]
 pub struct Message {
@@ -138,7 +138,7 @@ impl Message {
     }
 
     fn _reserve(&self, py: Python<'_>, len: usize) -> PyResult<Buffer> {
-        let reserved = py.detach(|| {
+        let reserved = without_gil(py, || {
             lock(&self.responder)
                 .as_ref()
                 .map(|responder| responder.buffer(len))

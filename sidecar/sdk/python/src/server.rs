@@ -13,7 +13,7 @@ use crate::arguments::{Overrides, connecting};
 use crate::encode;
 use crate::errors::exception;
 use crate::message::Message;
-use crate::waiting::lock;
+use crate::waiting::{lock, without_gil};
 
 #[pyclass(frozen, module = "memlane._native")]
 pub struct Replica {
@@ -43,7 +43,7 @@ impl Replica {
             let (message, responder) = request.into_parts();
             Message::new(message, Some(responder))
         };
-        py.detach(|| {
+        without_gil(py, || {
             if self.batches.is_empty() {
                 return self.server.receive().into_iter().map(open).collect();
             }
@@ -57,11 +57,11 @@ impl Replica {
     }
 
     fn drain(&self, py: Python<'_>) {
-        py.detach(|| self.server.drain());
+        without_gil(py, || self.server.drain());
     }
 
     fn stop(&self, py: Python<'_>) {
-        py.detach(|| self.server.stop());
+        without_gil(py, || self.server.stop());
     }
 
     fn raise_rejection(&self) -> PyResult<()> {
@@ -130,7 +130,7 @@ impl Answer {
         let Some((responder, outcome)) = lock(&self.0).take() else {
             return;
         };
-        py.detach(|| match outcome {
+        without_gil(py, || match outcome {
             Ok((payload, overrides)) => overrides.apply(Patience::default(), |options| {
                 responder.reply_with(payload, options)
             }),

@@ -8,6 +8,7 @@ use memlane::Patience;
 use pyo3::prelude::*;
 
 use crate::errors::exception;
+use crate::owner::release_dropped;
 
 static MAIN_THREAD: AtomicU64 = AtomicU64::new(0);
 
@@ -15,6 +16,14 @@ static MAIN_THREAD: AtomicU64 = AtomicU64::new(0);
 #[pyfunction]
 pub fn set_main_thread(ident: u64) {
     MAIN_THREAD.store(ident, Relaxed);
+}
+
+/// Runs `work` without the GIL, and then releases the sources that were finished with meanwhile.
+#[inline]
+pub fn without_gil<T: Send>(py: Python<'_>, work: impl FnOnce() -> T + Send) -> T {
+    let outcome = py.detach(work);
+    release_dropped(py);
+    outcome
 }
 
 /// Runs signal handlers for a wait, and says whether one raised.
@@ -33,7 +42,7 @@ pub fn interruptible<T: Send>(
     };
     // SAFETY: `pthread_self` has no preconditions.
     let on_main_thread = unsafe { libc::pthread_self() } == MAIN_THREAD.load(Relaxed);
-    let outcome = py.detach(|| wait(on_main_thread.then_some(&check)));
+    let outcome = without_gil(py, || wait(on_main_thread.then_some(&check)));
     raised
         .into_inner()
         .map_or_else(|| outcome.map_err(exception), Err)

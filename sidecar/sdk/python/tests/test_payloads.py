@@ -111,6 +111,11 @@ def test_a_bytearray_can_be_resized_after_its_call(client):
     source = bytearray(4 * MIB)
     client.call("checksum", source)
     client.submit("checksum", source).result()
+    source.pop()
+    client.wait_reusable(source)
+    source.pop()
+    with pytest.raises(memlane.InvalidPayload):
+        client.call("echo", [source, object()])
     source.clear()
     assert not source
 
