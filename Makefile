@@ -45,6 +45,8 @@ programs:
 
 cli:
 	go build -trimpath -ldflags '-s -w' -o bin/ $(wildcard ./*/cmd/*)
+	ln -sf memlane bin/kubectl-memlane
+	ln -sf memlane bin/kubectl_complete-memlane
 
 sdk: .venv/.sdk
 	VIRTUAL_ENV="$(CURDIR)/.venv" PATH="$(CURDIR)/$(dir $(UV)):$$PATH" \

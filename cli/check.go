@@ -1,10 +1,10 @@
 package cli
 
 import (
+	"context"
+	"errors"
 	"fmt"
 	"io"
-	"slices"
-	"strings"
 
 	"github.com/spf13/cobra"
 )
@@ -16,26 +16,39 @@ type checkReport struct {
 
 func newCheckCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use:   "check",
+		Use:   "check [POD]",
 		Short: "Find what keeps memlane from working at its best, and how to fix it",
-		Long: `Checks the local sidecar, its memory and its engines, and gives a remedy for each finding.
+		Long: `Checks the local sidecar, a cluster's installation or one pod, and gives a remedy for each finding.
 The exit status is 1 if a check fails. A warning means that calls work, but could work better.`,
 		Example: `  memlane check
-  memlane check -o json`,
-		Args: cobra.NoArgs,
+  memlane check --pre -n memlane-system    # before helm install
+  memlane check --cluster -o json          # after it
+  memlane check -n vision camera-7d4b9-x2  # why is this pod not using memlane?`,
+		Args: cobra.MaximumNArgs(1),
 	}
-	sidecar, output := addTargetFlags(cmd), addOutputFlag(cmd)
-	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		var results []checkResult
-		if status, err := sidecar.status(cmd.Context()); err != nil {
-			detail, remedy, _ := strings.Cut(err.Error(), "; ")
-			results = found(failed, detail, remedy)
-		} else {
-			results = append(found(passed, "running at "+status.Value.Socket, ""), runChecks(&status.Value)...)
+	sidecar, where, output := addTargetFlags(cmd), addPlaceFlags(cmd), addOutputFlag(cmd)
+	pre := cmd.Flags().Bool("pre", false, "check that memlane can be installed, in the namespace that -n gives")
+	cmd.ValidArgsFunction = where.completeFirst(podKind, cobra.NoFileCompletions)
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		if *pre && len(args) > 0 {
+			return errors.New("--pre checks a cluster, not a pod; give one of them")
 		}
-		results[0].Name = "sidecar"
-		hasFailed := func(result checkResult) bool { return result.Outcome == failed }
-		findings := checkReport{Passed: !slices.ContainsFunc(results, hasFailed), Checks: results}
+		c, err := where.choose(len(args) > 0)
+		if err != nil {
+			return err
+		}
+		var results []checkResult
+		switch ctx := cmd.Context(); {
+		case c == nil:
+			results = checkSidecar(ctx, sidecar)
+		case *pre:
+			results = runClusterChecks(ctx, c, beforeInstallChecks)
+		case len(args) == 0:
+			results = runClusterChecks(ctx, c, afterInstallChecks)
+		default:
+			results = runClusterChecks(ctx, &podInquiry{cluster: c, name: args[0]}, podChecks)
+		}
+		findings := checkReport{Passed: !anyFailed(results), Checks: results}
 		if err := findings.write(cmd.OutOrStdout(), *output); err != nil || findings.Passed {
 			return err
 		}
@@ -43,6 +56,17 @@ The exit status is 1 if a check fails. A warning means that calls work, but coul
 	}
 	cmd.AddCommand(newCheckDSACommand())
 	return cmd
+}
+
+func checkSidecar(ctx context.Context, sidecar *target) []checkResult {
+	var results []checkResult
+	if status, err := sidecar.status(ctx); err != nil {
+		results = foundIn(failed, err.Error())
+	} else {
+		results = append(found(passed, "running at "+status.Value.Socket, ""), runChecks(&status.Value)...)
+	}
+	results[0].Name = "sidecar"
+	return results
 }
 
 func (c checkReport) write(w io.Writer, format outputFormat) error {

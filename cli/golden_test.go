@@ -89,16 +89,21 @@ func TestWhatUsersReadMatchesTheGoldenFiles(t *testing.T) {
 			output = strings.NewReplacer(directory, "/run/memlane", version, "X.Y.Z").Replace(output)
 			got := fmt.Sprintf("$ memlane %s\n%s[exit status %d]\n", c.command, output, status)
 
-			path := filepath.Join("testdata", c.golden+".golden")
-			if *updateGolden {
-				if err := os.WriteFile(path, []byte(got), 0o644); err != nil {
-					t.Fatal(err)
-				}
-			}
-			if want := string(must(os.ReadFile(path))); got != want {
-				t.Errorf("got:\n%s\nwant:\n%s\nIf that is meant, run `go test ./cli -update`.", got, want)
-			}
+			compareWithGolden(t, c.golden, got)
 		})
+	}
+}
+
+func compareWithGolden(t *testing.T, name, got string) {
+	t.Helper()
+	path := filepath.Join("testdata", name+".golden")
+	if *updateGolden {
+		if err := os.WriteFile(path, []byte(got), 0o644); err != nil {
+			t.Fatal(err)
+		}
+	}
+	if want := string(must(os.ReadFile(path))); got != want {
+		t.Errorf("got:\n%s\nwant:\n%s\nIf that is meant, run `go test ./cli -update`.", got, want)
 	}
 }
 

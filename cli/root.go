@@ -18,7 +18,7 @@ func (e exitError) Error() string { return fmt.Sprintf("exit status %d", int(e))
 // Run runs the command line in args and returns its exit status.
 func Run(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 	root := newRootCommand()
-	root.SetArgs(args)
+	root.SetArgs(adaptToKubectl(root, args))
 	root.SetOut(stdout)
 	root.SetErr(stderr)
 
@@ -47,6 +47,7 @@ func newRootCommand() *cobra.Command {
 	root.AddCommand(newBenchCommand())
 	root.AddCommand(newCalibrateCommand())
 	root.AddCommand(newCheckCommand())
+	root.AddCommand(newPolicyCommand())
 	root.AddCommand(newStatusCommand())
 	root.AddCommand(newUpCommand())
 	root.AddCommand(newVersionCommand())

@@ -15,14 +15,21 @@ func newStatusCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "status",
 		Short: "Show who holds how much memory, and which path calls take",
+		Long:  "Shows the local sidecar's memory and calls, or a cluster's nodes and where each service runs.",
 		Example: `  memlane status
   memlane status --channels
+  memlane status --cluster
   memlane status -o json | jq .pool`,
 		Args: cobra.NoArgs,
 	}
-	sidecar, output := addTargetFlags(cmd), addOutputFlag(cmd)
+	sidecar, where, output := addTargetFlags(cmd), addPlaceFlags(cmd), addOutputFlag(cmd)
 	channels := cmd.Flags().Bool("channels", false, "also list each open channel")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		if c, err := where.choose(false); err != nil {
+			return err
+		} else if c != nil {
+			return c.showStatus(cmd, *output)
+		}
 		answer, err := sidecar.status(cmd.Context())
 		if err != nil {
 			return err
@@ -40,7 +47,7 @@ func newStatusCommand() *cobra.Command {
 			describeChannels(&r, status.Channels)
 		}
 		describeQueues(&r, status.Engine.DSA.Queues)
-		describeNotes(&r, status)
+		describeProblems(&r, runChecks(status))
 		return r.print(cmd.OutOrStdout())
 	}
 	return cmd
@@ -161,9 +168,10 @@ func describeQueues(r *report, queues []admin.DSAQueueStatus) {
 	r.endParagraph()
 }
 
-// describeNotes shows what `check` would find, so that no fallback goes unseen.
-func describeNotes(r *report, status *admin.Status) {
-	for _, result := range runChecks(status) {
+// describeProblems ends a report with what `check` would find, so that no fallback goes unseen.
+func describeProblems(r *report, results []checkResult) {
+	r.endParagraph()
+	for _, result := range results {
 		if result.Remedy != "" {
 			r.row(fmt.Sprintf("%s: %s; %s", result.Outcome.label(), result.Detail, result.Remedy))
 		}
