@@ -83,7 +83,7 @@ test-loom:
 test-dsa: programs cli
 	bin/memlane check dsa --model
 
-test-go: programs
+test-go: programs $(ACCEL_CONFIG)
 	go test -trimpath ./...
 
 test-python: build .venv/.dev

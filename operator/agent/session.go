@@ -98,6 +98,21 @@ func (s *session) pushPolicies(ctx context.Context) (outdated <-chan struct{}, e
 	return changed, nil
 }
 
+// awaitPolicies waits for an agent that has only just started to hear from the API server.
+func (s *session) awaitPolicies(ctx context.Context) error {
+	for {
+		outdated, err := s.pushPolicies(ctx)
+		if !errors.Is(err, errNoPolicies) {
+			return err
+		}
+		select {
+		case <-outdated:
+		case <-ctx.Done():
+			return err
+		}
+	}
+}
+
 func isClosed(channel <-chan struct{}) bool {
 	select {
 	case <-channel:
@@ -153,6 +168,9 @@ func (s *session) answer(ctx context.Context, question admin.IdentityQuestion) e
 	if errors.As(err, &why) {
 		return s.sidecar.AnswerIdentity(ctx, question.ID, admin.IdentityAnswer{Refusal: (*string)(&why)})
 	} else if err != nil {
+		return err
+	}
+	if err := s.awaitPolicies(ctx); err != nil {
 		return err
 	}
 	waiting, stopWaiting := context.WithTimeout(ctx, podPatience)

@@ -174,7 +174,7 @@ fn a_queue_that_appears_later_is_used_and_calibrated() {
         stored().contains("dsa-model")
     });
     eventually("that is in force", || {
-        status()["calibration"]["paths"]
+        status()["calibration"]["fingerprint"]
             .to_string()
             .contains("dsa-model")
     });
