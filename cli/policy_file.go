@@ -29,9 +29,9 @@ func parsePolicyFile(file []byte) (spec, error) {
 	} else if err := root.Decode(&outline); err != nil {
 		return nil, oneLine(err)
 	}
-	for key, wanted := range map[string]string{"kind": policyKind.Kind, "apiVersion": v1alpha1.GroupVersion.String()} {
-		if given, present := outline[key]; present && given.Value != wanted {
-			return nil, fmt.Errorf("this is not an %s of %s", policyKind.Kind, v1alpha1.GroupVersion)
+	for _, wanted := range []struct{ key, value string }{{"kind", policyKind.Kind}, {"apiVersion", v1alpha1.GroupVersion.String()}} {
+		if given, present := outline[wanted.key]; present && given.Value != wanted.value {
+			return nil, fmt.Errorf("line %d: the %s is %q, and a policy's is %s", given.Line, wanted.key, given.Value, wanted.value)
 		}
 	}
 	settings := spec{}
@@ -64,7 +64,7 @@ func onlyDocument(file []byte) (*yaml.Node, error) {
 		case errors.Is(err, io.EOF):
 			return only, nil
 		case err != nil:
-			return nil, fmt.Errorf("%w; give only YAML or JSON, indented with spaces, with # before any comment", oneLine(err))
+			return nil, fmt.Errorf("%w; give only YAML or JSON, without ``` lines, indented with spaces, with # before any comment", oneLine(err))
 		case isNull(document.Content[0]):
 		case only != nil:
 			return nil, errors.New("there are several YAML documents here; give one policy")

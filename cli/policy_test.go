@@ -78,7 +78,7 @@ func TestAMistakeInAFileIsRefusedWithItsPlace(t *testing.T) {
 		"polling:\n  spinBudget: 50":   "line 2: polling.spinBudget",
 		"spec:\nmode: sync":            "line 2: \"mode\" does not belong at the top",
 		"mode: sync\n---\nmode: async": "several YAML documents",
-		"kind: Deployment":             "not an OffloadPolicy",
+		"kind: Deployment":             `line 1: the kind is "Deployment"`,
 		"memory:\n\tquota: 1Gi":        "indented with spaces",
 	} {
 		if _, err := parsePolicyFile([]byte(file)); err == nil || !strings.Contains(err.Error(), want) {
