@@ -152,9 +152,10 @@ func basicPodsOffload(t *testing.T, n dsaNode, ns *harness.Namespace, cdi bool) 
 		t.Errorf("the pod's nodes, owner and mode are %s, want %s", node, want)
 	}
 
-	policy := policyFor(ns, "camera")
-	n.Must(n.Create(t.Context(), policy))
-	patchPolicy(n.Cluster, policy, `{"delivery": "isolated"}`)
+	n.Must(n.Create(t.Context(), &v1alpha1.OffloadPolicy{
+		ObjectMeta: metav1.ObjectMeta{Namespace: ns.Name, Name: "isolated"},
+		Spec:       v1alpha1.OffloadPolicySpec{Selector: &metav1.LabelSelector{MatchLabels: map[string]string{"app": "camera"}}, Delivery: "isolated"},
+	}))
 	n.Eventually("isolated delivery", func() error {
 		return harness.Expect(py.Exchange(offloaded).Request.Delivery == "isolated", "it is shared")
 	})

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -67,13 +68,12 @@ func mirror(ctx context.Context, api client.WithWatch, object client.Object, lis
 				return events, err
 			},
 		},
-		Transform: func(item any) (any, error) {
-			if object, ok := item.(metav1.Object); ok {
-				object.SetManagedFields(nil)
+		Transform: essence,
+		Handler: cache.ResourceEventHandlerFuncs{AddFunc: nudge, DeleteFunc: nudge, UpdateFunc: func(old, item any) {
+			if !equality.Semantic.DeepEqual(old, item) {
+				nudge(item)
 			}
-			return item, nil
-		},
-		Handler: cache.ResourceEventHandlerFuncs{AddFunc: nudge, DeleteFunc: nudge, UpdateFunc: func(_, item any) { nudge(item) }},
+		}},
 	})
 	go controller.RunWithContext(ctx)
 	return store, controller.HasSynced
@@ -118,7 +118,15 @@ func (a *Agent) followCluster(ctx context.Context) {
 				slotted = append(slotted, newPod(p.ObjectMeta, cmp.Or(p.Spec.ServiceAccountName, "default")))
 			}
 		}
-		a.view.replace(slotted, essence(itemsOf[v1alpha1.OffloadPolicy](policies)))
+		// In a fixed order, so that the view's file is written only for a change.
+		var all []v1alpha1.OffloadPolicy
+		for _, policy := range itemsOf[v1alpha1.OffloadPolicy](policies) {
+			all = append(all, *policy)
+		}
+		slices.SortFunc(all, func(a, b v1alpha1.OffloadPolicy) int {
+			return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Name, b.Name))
+		})
+		a.view.replace(slotted, all)
 		select {
 		case <-changed:
 		case <-ctx.Done():
@@ -134,19 +142,21 @@ func hasSlot(p *corev1.Pod) bool {
 	})
 }
 
-// essence leaves out what changes without changing a decision, which spares the view's file.
-func essence(policies []*v1alpha1.OffloadPolicy) []v1alpha1.OffloadPolicy {
-	var kept []v1alpha1.OffloadPolicy
-	for _, p := range policies {
-		kept = append(kept, v1alpha1.OffloadPolicy{
-			ObjectMeta: metav1.ObjectMeta{Namespace: p.Namespace, Name: p.Name, CreationTimestamp: p.CreationTimestamp},
-			Spec:       p.Spec,
-		})
+// essence strips an object of what decides nothing. Every agent holds every policy and node, and
+// most of their changes, which are to status, then wake nothing.
+func essence(item any) (any, error) {
+	switch object := item.(type) {
+	case *corev1.Pod:
+		object.ResourceVersion, object.ManagedFields, object.Status = "", nil, corev1.PodStatus{}
+	case *v1alpha1.OffloadPolicy:
+		*object = v1alpha1.OffloadPolicy{Spec: object.Spec, ObjectMeta: metav1.ObjectMeta{
+			Namespace: object.Namespace, Name: object.Name, CreationTimestamp: object.CreationTimestamp,
+		}}
+	case *v1alpha1.OffloadNode:
+		object.ManagedFields = nil
+		object.Status = v1alpha1.OffloadNodeStatus{HeartbeatTime: object.Status.HeartbeatTime, Services: object.Status.Services}
 	}
-	slices.SortFunc(kept, func(a, b v1alpha1.OffloadPolicy) int {
-		return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Name, b.Name))
-	})
-	return kept
+	return item, nil
 }
 
 // remoteServices lists the services that have a replica on a live node other than self.

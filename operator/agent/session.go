@@ -152,7 +152,9 @@ func (s *session) answerAll(ctx context.Context, questions *admin.Questions) err
 		}
 		answers.Go(func() error {
 			if err := s.answer(ctx, question); err != nil && ctx.Err() == nil {
-				s.unanswered.Do(func() { slog.Warn("cannot identify a process, which will ask again", "pid", question.PID, "error", err) })
+				s.unanswered.Do(func() {
+					slog.Warn("cannot identify a process, which will ask again", "pid", question.PID, "error", err)
+				})
 			}
 			return nil
 		})
