@@ -24,7 +24,6 @@ metadata:
   labels: {{- include "memlane.labels" (list . "node") | nindent 4 }}
 rules:
   - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
-  - {apiGroups: [""], resources: [nodes], verbs: [get]}
   - {apiGroups: [memlane.io], resources: [offloadpolicies], verbs: [list, watch]}
   - {apiGroups: [memlane.io], resources: [offloadnodes], verbs: [get, list, watch, create]}
   - {apiGroups: [memlane.io], resources: [offloadnodes/status], verbs: [update]}

@@ -1,0 +1,113 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/selection"
+	"sigs.k8s.io/yaml"
+
+	"memlane.io/memlane/e2e/harness"
+)
+
+func render(c *harness.Cluster, args ...string) (string, error) {
+	return c.Try("helm", append([]string{"template", c.Path("charts/memlane"), "--show-only", "templates/node.yaml"}, args...)...)
+}
+
+// nodePods returns the pod of each DaemonSet that the chart renders, by the DaemonSet's name.
+func nodePods(c *harness.Cluster, args ...string) map[string]corev1.PodSpec {
+	rendered, err := render(c, args...)
+	c.Must(err)
+	pods := map[string]corev1.PodSpec{}
+	for document := range strings.SplitSeq(rendered, "\n---\n") {
+		var set appsv1.DaemonSet
+		c.Must(yaml.UnmarshalStrict([]byte(document), &set))
+		pods[set.Name] = set.Spec.Template.Spec
+	}
+	return pods
+}
+
+func TestTheSidecarsResourcesCoverItsPool(t *testing.T) {
+	c := harness.Connect(t)
+	for values, want := range map[string]string{
+		"node.slots=110":                            "--memory=8589934592 --hugepages=off 9472Mi 0",
+		"node.pool.size=1.5 GiB":                    "--memory=1610612736 --hugepages=off 2816Mi 0",
+		"node.pool.size=2147483648":                 "--memory=2147483648 --hugepages=off 3328Mi 0",
+		"node.pool.size=2G,node.pool.hugepages=1Gi": "--memory=2000000000 --hugepages=auto 3188Mi 1Gi",
+
+		"node.pool.hugepages=2Gi,node.pool.hugepagesOnly=true": "--memory=2147483648 --hugepages=required 1280Mi 2Gi",
+	} {
+		sidecar := nodePods(c, "--set", values)["memlane-node"].Containers[0]
+		flags := slices.DeleteFunc(sidecar.Args, func(arg string) bool {
+			return !strings.HasPrefix(arg, "--memory") && !strings.HasPrefix(arg, "--hugepages")
+		})
+		pages := sidecar.Resources.Limits["hugepages-2Mi"]
+		if got := fmt.Sprintf("%s %s %s", strings.Join(flags, " "), sidecar.Resources.Limits.Memory(), &pages); got != want {
+			t.Errorf("%s gave %q, want %q", values, got, want)
+		}
+	}
+}
+
+func TestEveryNodeBelongsToExactlyOneGroup(t *testing.T) {
+	c := harness.Connect(t)
+	pods := nodePods(c, "--values", c.Path("charts/memlane/values-dsa.yaml"), "--set", "nodeGroups.large.nodeLabel=size=large")
+	for nodeLabels, want := range map[string]string{
+		"":                               "memlane-node",
+		"memlane.io/dsa=false":           "memlane-node",
+		"memlane.io/dsa=true":            "memlane-node-dsa",
+		"size=large":                     "memlane-node-large",
+		"memlane.io/dsa=true,size=large": "memlane-node-dsa",
+	} {
+		node, err := labels.ConvertSelectorToLabelsMap(nodeLabels)
+		c.Must(err)
+		var got []string
+		for name, pod := range pods {
+			term := pod.Affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution.NodeSelectorTerms[0]
+			if !slices.ContainsFunc(term.MatchExpressions, func(rule corev1.NodeSelectorRequirement) bool {
+				requirement, err := labels.NewRequirement(rule.Key, selection.Operator(strings.ToLower(string(rule.Operator))), rule.Values)
+				c.Must(err)
+				return !requirement.Matches(node)
+			}) {
+				got = append(got, name)
+			}
+		}
+		if !slices.Equal(got, []string{want}) {
+			t.Errorf("a node with %q gets %v, want %s", nodeLabels, got, want)
+		}
+	}
+	for name, pod := range pods {
+		privileged := slices.ContainsFunc(pod.Containers, func(container corev1.Container) bool {
+			return container.SecurityContext.Privileged != nil
+		})
+		if privileged != (name == "memlane-node-dsa") {
+			t.Errorf("%s has a privileged container: %t", name, privileged)
+		}
+	}
+}
+
+func TestWrongValuesAreRefusedWithTheirCause(t *testing.T) {
+	c := harness.Connect(t)
+	for values, want := range map[string]string{
+		"node.pool.sise=1Gi":                       "sise",
+		"node.pool.size=512m":                      `node.pool.size is "512m"`,
+		"node.pool.size=8":                         "give it a unit",
+		"node.pool.hugepages=1024":                 "not a number of pages",
+		"node.pool.hugepages=16Gi":                 "raise pool.size",
+		"node.pool.hugepagesOnly=true":             "set pool.hugepages",
+		"node.dsa.provision.enabled=true":          "set both",
+		"node.resources.sidecar.limits.memory=1Gi": "follows from the pool",
+		"nodeGroups.big.pool.size=64Gi":            "nodeLabel",
+		"onlyNodeGroups=true":                      "no node would run memlane",
+	} {
+		if _, err := render(c, "--set", values); err == nil || !strings.Contains(strings.SplitN(err.Error(), "\n", 2)[1], want) {
+			t.Errorf("%s gave %v, want %q", values, err, want)
+		}
+	}
+}
