@@ -10,7 +10,7 @@ HELM_VERSION := 4.2.0
 
 # Cargo packages whose binary of the same name goes into bin/.
 RUST_PROGRAMS := memlane-sidecar memlane-bench-engine memlane-bench-ipc
-SUITES := rust loom dsa go python torch install
+SUITES := rust loom dsa go python torch install guest
 LINTERS := rust go generated python shell helm
 
 VENV := .venv/bin
@@ -19,6 +19,7 @@ GOLANGCI_LINT := .tools/golangci-lint-$(GOLANGCI_LINT_VERSION)/golangci-lint
 TORCH_ENV := .tools/torch-$(TORCH_VERSION)
 HELM := .tools/helm-$(HELM_VERSION)/bin/helm
 ACCEL_CONFIG := .tools/accel-config/usr/bin/accel-config
+GUEST_TOOLS := .tools/guest
 CONSTRAINTS := .ci/constraints.txt
 PIP_INSTALL := $(UV) pip install --quiet --constraints $(CONSTRAINTS)
 CARGO_TARGET_DIR ?= target
@@ -108,6 +109,16 @@ test-e2e:
 
 e2e-bench:
 	e2e/run -run '^$$' -bench . -benchtime 1x
+
+# QEMU and the guest's kernel are Debian's packages, and the guest runs this machine's binaries.
+ifneq ($(and $(filter x86_64,$(shell uname -m)),$(shell grep -sx ID=debian /etc/os-release)),)
+test-guest: programs $(GUEST_TOOLS)/vmlinuz
+	cargo build --release --locked --package memlane-guest
+	e2e/guest/run $(GUEST_TOOLS) bin/memlane-sidecar $(CARGO_TARGET_DIR)/release/memlane-guest
+else
+test-guest:
+	@.ci/cannot-run $@ "its QEMU and kernel are fetched only on x86-64 Debian"
+endif
 
 # Linting
 
@@ -202,6 +213,10 @@ $(TORCH_ENV)/.done: $(CONSTRAINTS) | .venv/.created $(UV)
 		pytorch-cpu=$(TORCH_VERSION) numpy \
 		python=$$($(VENV)/python -c 'import sys; print(*sys.version_info[:2], sep=".")')
 	$(PIP_INSTALL) --python $(@D)/bin/python pytest pytest-timeout
+	touch $@
+
+$(GUEST_TOOLS)/vmlinuz: e2e/guest/fetch-tools
+	e2e/guest/fetch-tools $(@D)
 	touch $@
 
 # Keeps the pins that still fit; `make lock UPGRADE=--upgrade` takes the newest of everything.
