@@ -21,6 +21,8 @@ const MIB: usize = 1 << 20;
 const SCRATCH: usize = 64 * MIB;
 /// Nothing more is measured after this, and what is missing keeps its assumed figure.
 const BUDGET: Duration = Duration::from_millis(1500);
+/// Each device path's share of that. It is kept for the path, however slow the CPU's turn was.
+const DEVICE_BUDGET: Duration = Duration::from_millis(200);
 /// Repeats of one size stop at this time or this count.
 const REPEATS: (Duration, usize) = (Duration::from_millis(20), 25);
 
@@ -31,7 +33,9 @@ pub(crate) fn calibrate(engine: &Engine, device: &dyn Device, tuning: &Tuning) -
         ..Calibration::default()
     };
     calibration.sleep_overshoot_ns = sleep_overshoot_ns();
-    if let Some(bench) = Bench::new(engine, started + BUDGET) {
+    let device_paths = device.paths();
+    let reserved = device_paths.iter().map(|_| DEVICE_BUDGET).sum();
+    if let Some(bench) = Bench::new(engine, started + BUDGET.saturating_sub(reserved)) {
         let crossover = bench
             .cache_crossover()
             .unwrap_or(calibration.cache_crossover_bytes);
@@ -41,7 +45,7 @@ pub(crate) fn calibrate(engine: &Engine, device: &dyn Device, tuning: &Tuning) -
             .fit(Path::Cached)
             .map_or(0.03, |fit| fit.ns_per_byte);
         let mut bench = Some(bench);
-        for path in device.paths() {
+        for path in device_paths {
             calibration
                 .paths
                 .extend(device_path(&mut bench, device, path, tuning, cpu_cost));
@@ -103,6 +107,7 @@ fn device_path(
         polling,
         tuning,
     };
+    bench.as_mut()?.deadline = Instant::now() + DEVICE_BUDGET;
     let stalled = Cell::new(false);
     let copy = |op: &Op| {
         if stalled.get() {
