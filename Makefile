@@ -81,8 +81,12 @@ test-loom:
 	RUSTFLAGS="--cfg loom" cargo test --locked --package memlane-wire --release --test loom \
 		--target-dir $(CARGO_TARGET_DIR)/loom
 
-test-dsa: programs cli
+# The model is set up as a restricted pod would find a queue. The test left out expects the CPU.
+test-dsa: build .venv/.dev
 	bin/memlane check dsa --model
+	MEMLANE_DSA_MODEL=portal=refused,batch=refused,page-faults=0.02 $(VENV)/pytest \
+		$(addprefix sidecar/sdk/python/tests/test_,calls.py asyncio.py faults.py) \
+		-k 'not test_a_request_says_how_it_travelled'
 
 test-go: programs $(ACCEL_CONFIG)
 	go test -trimpath ./...
