@@ -99,7 +99,7 @@ func (c *Cluster) Image(name string) string {
 func (c *Cluster) describe(namespace string) {
 	for _, args := range [][]string{
 		{"get", "pods", "--output", "wide"},
-		{"events", "--types", "Warning"},
+		{"get", "events", "--field-selector", "type=Warning,reason!=MissingClusterDNS"},
 		{"logs", "--selector", "app.kubernetes.io/name", "--all-containers", "--prefix", "--tail", "15", "--ignore-errors"},
 	} {
 		output, err := c.Try("kubectl", append(args, "--namespace", namespace, "--request-timeout", "20s")...)

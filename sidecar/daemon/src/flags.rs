@@ -36,6 +36,8 @@ pub enum Command {
     ProbeDsa,
     /// Succeed if a running sidecar answers
     Ping(Sockets),
+    /// Serve the name self-test through the sidecar at $MEMLANE_SOCKET, and call it
+    SelfTest,
 }
 
 #[derive(Debug, Args)]

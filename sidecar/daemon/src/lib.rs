@@ -22,6 +22,7 @@ mod privileges;
 mod probes;
 mod quantity;
 mod relay;
+mod self_test;
 mod serve;
 
 use std::ffi::OsString;
@@ -60,6 +61,7 @@ pub fn main(args: impl IntoIterator<Item = impl Into<OsString> + Clone>) -> u8 {
             Err(error) => Err(error.to_string()),
         },
         Some(Command::Ping(sockets)) => probes::ping(&sockets.admin_socket()),
+        Some(Command::SelfTest) => self_test::run(),
         Some(Command::ProbeDsa) => probes::dsa().map_err(|error| error.to_string()),
         Some(Command::Calibrate(state)) => {
             let engine = Engine::new(Config::from_env());
