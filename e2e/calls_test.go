@@ -36,7 +36,7 @@ func TestRestrictedPodsWithDifferentUIDsExchange120MiBOverHugepages(t *testing.T
 	if got.Request != want || got.Reply != want {
 		t.Errorf("the request went by %+v and the reply by %+v, want %+v", got.Request, got.Reply, want)
 	}
-	if caller := (harness.Identity{Namespace: ns.Name, Workload: "camera", Pod: "camera", ServiceAccount: "default"}); got.Caller != caller {
+	if caller := (harness.Identity{Namespace: ns.Name, Workload: "pod-camera", Pod: "camera", ServiceAccount: "default"}); got.Caller != caller {
 		t.Errorf("the server saw %+v, want %+v", got.Caller, caller)
 	}
 	var uid int
