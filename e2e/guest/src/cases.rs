@@ -2,6 +2,7 @@
 //! memory, and node 4 is slow memory.
 
 use std::os::unix::process::ExitStatusExt;
+use std::time::Duration;
 
 use rustix::process::Signal;
 
@@ -96,7 +97,10 @@ fn a_sidecar_that_requires_hugepages_refuses_only_the_call_past_its_limit() {
         );
         let _sidecar = daemon.sidecar("--hugepages required", "delivery: shared");
         let _server = pods.server(1);
-        let refusal = pods.call(0, 34 * MIB).unwrap_err();
+        // A sender waits for room until its deadline.
+        let refusal = pods
+            .call_within(Duration::from_secs(10), 0, 34 * MIB)
+            .unwrap_err();
         assert!(refusal.contains("hugetlb limit"), "{runtime:?}: {refusal}");
         assert_eq!(pods.call(0, PAYLOAD).unwrap().page_kib(), [HUGE_KIB; 2]);
     }

@@ -123,8 +123,15 @@ impl Group {
 
     /// Makes one call from a new client, which must end by itself and not by a signal.
     pub fn call(&self, cpu: u32, bytes: usize) -> Result<Answer, String> {
+        self.call_within(PATIENCE, cpu, bytes)
+    }
+
+    pub fn call_within(&self, timeout: Duration, cpu: u32, bytes: usize) -> Result<Answer, String> {
         let output = self
-            .command(&cpu.to_string(), &format!("memlane-guest client {bytes}"))
+            .command(
+                &cpu.to_string(),
+                &format!("memlane-guest client {bytes} {}", timeout.as_secs()),
+            )
             .output()
             .unwrap();
         assert!(output.status.success(), "the client failed: {output:?}");

@@ -8,7 +8,7 @@ mod machine;
 mod peers;
 
 use std::process::ExitCode;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 fn main() -> ExitCode {
     if !std::fs::read_to_string("/proc/cmdline").is_ok_and(|line| line.contains("memlane.guest")) {
@@ -18,7 +18,10 @@ fn main() -> ExitCode {
     let args: Vec<String> = std::env::args().skip(1).collect();
     match args.iter().map(String::as_str).collect::<Vec<_>>()[..] {
         ["server"] => peers::serve(),
-        ["client", bytes] => peers::call(bytes.parse().expect("a size in bytes")),
+        ["client", bytes, seconds] => peers::call(
+            bytes.parse().unwrap(),
+            Duration::from_secs(seconds.parse().unwrap()),
+        ),
         ["touch"] => peers::touch_unbacked_hugepage(),
         _ => return run_cases(),
     }

@@ -73,11 +73,11 @@ pub fn serve() {
 }
 
 /// Makes one call, and prints its [`Answer`] or its error as JSON.
-pub fn call(bytes: usize) {
+pub fn call(bytes: usize, timeout: Duration) {
     let payload = &(0..251).collect::<Vec<u8>>().repeat(bytes.div_ceil(251))[..bytes];
     let client = Client::connect_with(SERVICE, &ConnectOptions::new().timeout(PATIENCE)).unwrap();
     let answer = client
-        .call_with("echo", payload, CallOptions::new().timeout(PATIENCE))
+        .call_with("echo", payload, CallOptions::new().timeout(timeout))
         .map(|reply| {
             let view = reply.data().unwrap();
             assert!(
