@@ -64,8 +64,11 @@ demo: sdk
 # A missed target is published like any other figure, and then fails this command.
 bench-docs: build
 	bin/memlane bench ipc --check --output markdown >.tools/figures.md; status=$$?; \
-	test -s .tools/figures.md && sed -i -e '/<!-- begin bench ipc -->/r .tools/figures.md' \
-		-e '/<!-- begin bench ipc -->/,/<!-- end bench ipc -->/{//!d}' docs/benchmarks.md; \
+	test -s .tools/figures.md || exit 1; \
+	{ printf '\n### Copy engines: `memlane bench engine --check`\n\n```text\n'; \
+		bin/memlane bench engine --check || status=1; echo '```'; } >>.tools/figures.md; \
+	sed -i -e '/<!-- begin figures -->/r .tools/figures.md' \
+		-e '/<!-- begin figures -->/,/<!-- end figures -->/{//!d}' docs/benchmarks.md; \
 	exit $$status
 
 # Testing

@@ -42,7 +42,7 @@ def _parser() -> argparse.ArgumentParser:
         "folder", nargs="?", type=Path, help="of your photographs (default: scikit-image's samples)"
     )
     parser.add_argument(
-        "--batches", type=_count, default=16, metavar="N", help="per route (default: 16)"
+        "--batches", type=_count, default=12, metavar="N", help="per route (default: 12)"
     )
     parser.add_argument(
         "--crops", type=_count, default=200, metavar="N", help="per batch (default: 200, or 120 MB)"
