@@ -199,6 +199,7 @@ cluster-tools: .tools/cluster/images/pause.tar
 	go run -trimpath ./charts/images --program .tools/cluster/pause --out $(@D)
 
 .venv/.created:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "memlane needs Python 3.11 or later; name one, as in: make PYTHON=python3.12")'
 	$(PYTHON) -m venv .venv
 	touch $@
 

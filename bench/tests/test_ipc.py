@@ -1,7 +1,6 @@
 """The benchmark at a tiny scale, and the instruments that its verdicts rest on."""
 
 import json
-import os
 import signal
 import subprocess
 import sys
@@ -10,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from memlane.demo.processes import Child, cpu_seconds
+from memlane.demo.processes import Child, ChildError, cpu_seconds
 from memlane_bench import procfs
 from memlane_bench.ipc import cases, payload, targets
 from memlane_bench.ipc.measure import Race, Settings
@@ -102,8 +101,10 @@ def test_a_peer_whose_server_dies_is_reported_and_the_rest_are_measured():
         }
         for name, pair in pairs.items():
             race.add(name, pair, Turn())
-        os.kill(pairs["iceoryx2"].server.pid, signal.SIGKILL)
+        pairs["iceoryx2"].server.signal(signal.SIGKILL)
         race.run()
+        with pytest.raises(ChildError, match="client was killed"):
+            pairs["iceoryx2"].client.receive()
     assert [row.name for row in results.timings] == ["dev-shm"]
     assert [row.reason for row in results.failures] == [
         "the iceoryx2 server was killed by signal 9"

@@ -76,8 +76,8 @@ class Race:
         for round_number in range(self._settings.rounds):
             # Alternating the order keeps a drift in the machine's speed from favouring anyone.
             for contender in contenders[:: -1 if round_number % 2 else 1]:
-                if not self._take_turn(contender):
-                    contenders.remove(contender)
+                if contender in contenders and not self._take_turn(contender):
+                    contenders = [each for each in contenders if each.pair != contender.pair]
         timings = [self._summarise(contender) for contender in contenders]
         self._results.timings += timings
         return timings

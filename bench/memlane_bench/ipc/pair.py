@@ -1,6 +1,5 @@
 """A client and a server of one transport, as the driver sees them."""
 
-import os
 import shutil
 import signal
 import sys
@@ -39,12 +38,18 @@ class Pair:
     def running(self) -> Iterator[None]:
         """Lets the server run. It is stopped otherwise, as one that spins would slow the rest."""
         self._signal_server(signal.SIGCONT)
-        yield
-        self._signal_server(signal.SIGSTOP)
+        try:
+            yield
+        except ChildError:
+            # Whichever side is left may spin for ever, waiting for the other.
+            self.client.signal(signal.SIGKILL)
+            raise
+        finally:
+            self._signal_server(signal.SIGSTOP)
 
     def _signal_server(self, number: signal.Signals) -> None:
         if self.server:
-            os.kill(self.server.pid, number)
+            self.server.signal(number)
 
 
 @contextmanager

@@ -140,9 +140,10 @@ def _show_progress(name: str, done: int, total: int) -> None:
 
 def _describe_pages(node: memlane.Node) -> str:
     hugepages = node.status()["pool"]["hugepages"]
-    if hugepages["state"] == "active":
+    if hugepages["state"] == "active" and not hugepages["fallbacks"]:
         return "memlane used hugepages."
-    return f"memlane fell back to ordinary pages, which are slower: {hugepages['reason']}."
+    reason = hugepages.get("reason", "too few hugepages were free for a while")
+    return f"memlane fell back to ordinary pages, which are slower: {reason}."
 
 
 def _table(outcomes: dict[str, Outcome], batch_bytes: int) -> str:

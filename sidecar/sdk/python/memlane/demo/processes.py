@@ -47,6 +47,9 @@ class Child:
         with self._process:
             self._process.kill()
 
+    def signal(self, number: int) -> None:
+        self._process.send_signal(number)
+
     def send(self, message: object) -> None:
         try:
             self._input.write(json.dumps(message).encode() + b"\n")
