@@ -1,6 +1,7 @@
 """`python -m memlane demo`: two processes work on photographs, through memlane and through gRPC."""
 
 import argparse
+import os
 import sys
 from collections.abc import Sequence
 from importlib.util import find_spec
@@ -39,7 +40,10 @@ def _parser() -> argparse.ArgumentParser:
         "process, through memlane and through gRPC, and compares the two.",
     )
     parser.add_argument(
-        "folder", nargs="?", type=Path, help="of your photographs (default: scikit-image's samples)"
+        "folder",
+        nargs="?",
+        type=lambda name: Path(os.path.expanduser(name)),
+        help="of your photographs (default: scikit-image's samples)",
     )
     parser.add_argument(
         "--batches", type=_count, default=12, metavar="N", help="per route (default: 12)"
