@@ -130,7 +130,7 @@ func TestANonRootPodCanOpenItsNodeWithoutCDIAndNoHostUserCan(t *testing.T) {
 func TestWithCDITheNodeBelongsToThePodsUser(t *testing.T) {
 	r := newRig(t).withQueues().start()
 	answer := r.allocate(dedicated, "wq0.1")
-	specs, err := cdi.NewCache(cdi.WithSpecDirs(r.config.CDIDir), cdi.WithAutoRefresh(false))
+	specs, err := cdi.NewCache(cdi.WithSpecDirs(r.config.CDIDir), cdi.WithAutoRefresh(true))
 	r.check(err)
 	container := &oci.Spec{
 		Process: &oci.Process{User: oci.User{UID: 1000, GID: 1000}},
@@ -142,6 +142,13 @@ func TestWithCDITheNodeBelongsToThePodsUser(t *testing.T) {
 	node := container.Linux.Devices[0]
 	equal(r, "node", fmt.Sprint(node.Path, " ", node.Major, node.Minor, *node.UID), "/dev/dsa/wq0.1 1 3 1000")
 	equal(r, "mode", *node.FileMode, fs.FileMode(0o660))
+
+	// A runtime keeps the number that it found until the file changes.
+	r.Set("wq0.1", "state=disabled")
+	r.eventually("a restarted container no longer gets the queue's number", func() bool {
+		_, err := specs.InjectDevices(container, answer.CdiDevices[0].Name)
+		return err == nil && container.Linux.Devices[0].Major == 0
+	})
 }
 
 func TestTheSidecarGetsSharedQueuesOnly(t *testing.T) {

@@ -80,6 +80,8 @@ func writeCDISpec(config *Config, queues []queue) error {
 	for _, q := range queues {
 		node := &cdi.DeviceNode{
 			Path: q.pathInPod(), HostPath: filepath.Join(config.NodeDir, q.nodeName()), FileMode: &mode, Permissions: "rw",
+			// A runtime would find these itself, and then keep them for as long as this file is the same.
+			Type: "c", Major: int64(unix.Major(q.sighting.number)), Minor: int64(unix.Minor(q.sighting.number)),
 		}
 		spec.Devices = append(spec.Devices, cdi.Device{
 			Name: q.nodeName(), ContainerEdits: cdi.ContainerEdits{DeviceNodes: []*cdi.DeviceNode{node}},

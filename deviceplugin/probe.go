@@ -39,9 +39,13 @@ func (p *prober) probe(ctx context.Context, queue string) *report.Problem {
 	if len(status.Queues) == 1 {
 		problem = status.Queues[0].Problem
 	}
-	// Pods are using it.
-	if problem != nil && (problem.Code == "in-use" || problem.Code == "full") {
+	switch {
+	case problem == nil, problem.Code == "in-use", problem.Code == "full":
+		// It works, or pods are using it.
 		return nil
+	case problem.Code == "no-node":
+		// The driver's remedy is for a pod.
+		problem.Remedy = "the node's /dev/dsa lacks the queue: mount devtmpfs on /dev, or enable the queue again"
 	}
 	return problem
 }
