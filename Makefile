@@ -10,7 +10,7 @@ HELM_VERSION := 4.2.0
 
 # Cargo packages whose binary of the same name goes into bin/.
 RUST_PROGRAMS := memlane-sidecar memlane-bench-engine memlane-bench-ipc
-SUITES := rust loom dsa go python torch install guest
+SUITES := rust loom dsa go python torch install guest e2e
 LINTERS := rust go generated python shell helm
 
 VENV := .venv/bin
