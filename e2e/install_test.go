@@ -72,6 +72,6 @@ func TestTheDefaultInstallation(t *testing.T) {
 
 func leftInCluster(c *harness.Cluster) string {
 	return c.Run("kubectl", "get", "--namespace", harness.System, "--selector", "app.kubernetes.io/name=memlane", "--output", "name",
-		"pods,daemonsets,deployments,services,secrets,serviceaccounts,roles,rolebindings,poddisruptionbudgets,"+
+		"pods,daemonsets,deployments,services,secrets,serviceaccounts,roles,rolebindings,poddisruptionbudgets,leases,"+
 			"clusterroles,clusterrolebindings,mutatingwebhookconfigurations")
 }

@@ -78,3 +78,11 @@ spec:
   unhealthyPodEvictionPolicy: AlwaysAllow
   selector:
     matchLabels: {{- nindent 6 $selector }}
+---
+# The chart owns the leader's Lease, or one left by an uninstall would hold up the next installation.
+apiVersion: coordination.k8s.io/v1
+kind: Lease
+metadata:
+  name: memlane-operator
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- nindent 4 $labels }}

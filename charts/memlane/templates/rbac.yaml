@@ -57,7 +57,6 @@ metadata:
   labels: {{- include "memlane.labels" (list . "operator") | nindent 4 }}
 rules:
   - {apiGroups: [""], resources: [secrets], resourceNames: [memlane-webhook], verbs: [get, update]}
-  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [memlane-operator], verbs: [get, update]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
