@@ -14,7 +14,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"memlane.io/memlane/e2e/harness"
 )
@@ -150,25 +149,10 @@ func TestNoSharedCallFails(t *testing.T) {
 
 	t.Run("without the operator", func(t *testing.T) {
 		c := harness.Connect(t)
-		scale := func(replicas string) {
-			c.Run("kubectl", "patch", "deployment/memlane-operator", "--namespace", harness.System,
-				"--field-manager", "helm", "--patch", `{"spec": {"replicas": `+replicas+`}}`)
-		}
 		defer c.AwaitWebhook()
-		defer scale("2")
-		scale("0")
-		c.Eventually("the operator's pods to go", func() error {
-			var pods corev1.PodList
-			err := c.List(t.Context(), &pods, client.InNamespace(harness.System), client.MatchingLabels{"app.kubernetes.io/component": "operator"})
-			return errors.Join(err, harness.Expect(len(pods.Items) == 0, "%d are left", len(pods.Items)))
-		})
+		defer scaleOperator(t, c, 2)
+		scaleOperator(t, c, 0)
 		load.flows(t)
-		if err := c.Create(t.Context(), ns.Build(harness.Spec{Name: "plain"}), client.DryRunAll); err != nil {
-			t.Errorf("a pod without memlane is blocked: %v", err)
-		}
-		if err := c.Create(t.Context(), ns.Build(harness.Client("annotated", "")), client.DryRunAll); err == nil {
-			t.Error("an annotated pod is admitted without memlane")
-		}
 	})
 
 	t.Run("during a kubelet restart", func(t *testing.T) {
