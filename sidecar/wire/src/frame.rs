@@ -8,7 +8,7 @@ use crate::fault::{take, take_text};
 use crate::limits::{
     EXTENTS, FAILURE_BYTES, INLINE_BYTES, INLINE_MANIFEST_BYTES, METADATA_BYTES, OPERATION_BYTES,
 };
-use crate::{Code, Fault, Violation, to_usize};
+use crate::{Code, Fault, Violation, manifest, to_usize};
 
 /// Inline data starts at a multiple of this within its frame.
 pub const INLINE_ALIGN: usize = 16;
@@ -62,9 +62,10 @@ impl Signal {
 }
 
 /// Which way a message goes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Direction {
     /// From client to server.
+    #[default]
     Request,
     /// From server to client.
     Reply,
@@ -81,6 +82,8 @@ pub struct Journey {
     pub fallback: u8,
     /// Whether the last copy went through the cache.
     pub injected: bool,
+    /// What the call's own arguments asked of its copies, for whoever makes the next one.
+    pub overrides: u8,
 }
 
 /// A range of one of the sender's segments.
@@ -114,6 +117,27 @@ pub struct Envelope<'a> {
 }
 
 impl Envelope<'_> {
+    #[inline]
+    fn head(&self) -> [u8; ENVELOPE_BYTES] {
+        let mut head = [0; ENVELOPE_BYTES];
+        head[0] = if self.direction == Direction::Request {
+            REQUEST
+        } else {
+            REPLY
+        };
+        head[1] = if self.manifest.is_none() {
+            MANIFEST_IN_EXTENT
+        } else {
+            0
+        };
+        head[5] = self.operation.len().to_le_bytes()[0];
+        head[6] = self.extents.len().to_le_bytes()[0];
+        head[16..24].copy_from_slice(&self.deadline.to_le_bytes());
+        head[24..26].copy_from_slice(&self.metadata.len().to_le_bytes()[..2]);
+        head[26..28].copy_from_slice(&self.manifest.map_or(0, <[u8]>::len).to_le_bytes()[..2]);
+        head
+    }
+
     /// Encodes the frame with part 0 zeroed. The sender fills that in, along with [`set_number`]
     /// and [`set_journey`], as it learns them.
     #[inline]
@@ -131,22 +155,7 @@ impl Envelope<'_> {
             + manifest.len()
             + self.extents.len() * EXTENT_BYTES;
         let len = (ENVELOPE_BYTES + sections).next_multiple_of(INLINE_ALIGN) + self.inline_len;
-        let mut head = [0; ENVELOPE_BYTES];
-        head[0] = if self.direction == Direction::Request {
-            REQUEST
-        } else {
-            REPLY
-        };
-        head[1] = if self.manifest.is_none() {
-            MANIFEST_IN_EXTENT
-        } else {
-            0
-        };
-        head[5] = self.operation.len().to_le_bytes()[0];
-        head[6] = self.extents.len().to_le_bytes()[0];
-        head[16..24].copy_from_slice(&self.deadline.to_le_bytes());
-        head[24..26].copy_from_slice(&self.metadata.len().to_le_bytes()[..2]);
-        head[26..28].copy_from_slice(&manifest.len().to_le_bytes()[..2]);
+        let head = self.head();
         let mut frame = Vec::with_capacity(len);
         for section in [&head, self.operation.as_bytes(), self.metadata, manifest] {
             frame.extend_from_slice(section);
@@ -161,6 +170,65 @@ impl Envelope<'_> {
     }
 }
 
+/// All of a small frame but its data, for a payload that is a few raw bytes. It is what
+/// [`Envelope`] would encode, without the heap, because such calls are judged in nanoseconds.
+#[derive(Debug)]
+pub struct Preface {
+    bytes: [u8; 64],
+    len: usize,
+}
+
+impl Preface {
+    /// The longest operation name that fits.
+    pub const OPERATION_BYTES: usize = 31;
+
+    /// The preface for `data_len` bytes and no metadata; `None` if they or the name are too long.
+    #[inline]
+    pub fn new(
+        direction: Direction,
+        deadline: u64,
+        journey: Journey,
+        operation: &str,
+        data_len: usize,
+    ) -> Option<Self> {
+        if operation.len() > Self::OPERATION_BYTES || data_len > INLINE_BYTES {
+            return None;
+        }
+        let (manifest, manifest_len) = manifest::of_inline_bytes(data_len);
+        let envelope = Envelope {
+            direction,
+            deadline,
+            operation,
+            metadata: &[],
+            manifest: Some(&manifest[..manifest_len]),
+            extents: &[],
+            inline_len: data_len,
+        };
+        let mut bytes = [0; 64];
+        bytes[..ENVELOPE_BYTES].copy_from_slice(&envelope.head());
+        set_journey(&mut bytes, journey);
+        let manifest_at = ENVELOPE_BYTES + operation.len();
+        bytes[ENVELOPE_BYTES..manifest_at].copy_from_slice(operation.as_bytes());
+        bytes[manifest_at..][..manifest.len()].copy_from_slice(&manifest);
+        Some(Self {
+            bytes,
+            len: (manifest_at + manifest_len).next_multiple_of(INLINE_ALIGN),
+        })
+    }
+
+    /// See [`set_number`].
+    #[inline]
+    pub fn set_number(&mut self, call: u64) {
+        set_number(&mut self.bytes, call);
+    }
+
+    /// The frame, up to its data.
+    #[inline]
+    pub fn bytes(&self) -> &[u8] {
+        &self.bytes[..self.len]
+    }
+}
+
 /// Sets an encoded frame's call number. Calls count up from 1 on each channel.
 #[inline]
 pub fn set_number(frame: &mut [u8], number: u64) {
@@ -172,6 +240,7 @@ pub fn set_number(frame: &mut [u8], number: u64) {
 pub fn set_journey(frame: &mut [u8], journey: Journey) {
     frame[1] = frame[1] & !INJECTED | if journey.injected { INJECTED } else { 0 };
     frame[2..5].copy_from_slice(&[journey.engine, journey.copies, journey.fallback]);
+    frame[7] = journey.overrides;
 }
 
 /// The frame that answers `call` with an error. A long text loses its middle, because a traceback
@@ -233,7 +302,7 @@ pub fn decode_metadata(
 }
 
 /// Where the sections of a checked request or reply lie in its frame.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Layout {
     /// Which way it goes.
     pub direction: Direction,
@@ -331,7 +400,7 @@ impl Frame {
             fallback,
             operation_len,
             extents,
-            _,
+            overrides,
         ] = rest.try_get_u64_le()?.to_le_bytes();
         let call = rest.try_get_u64_le()?;
         let direction = match kind {
@@ -360,7 +429,13 @@ impl Frame {
         {
             return Err(Violation::new("a message exceeds the protocol's limits"));
         }
-        take_text(&mut rest, operation_len.into())?;
+        if !rest
+            .get(..operation_len.into())
+            .is_some_and(<[u8]>::is_ascii)
+        {
+            take_text(&mut &*rest, operation_len.into())?;
+        }
+        take(&mut rest, operation_len.into())?;
         decode_metadata(take(&mut rest, metadata_len.into())?)
             .try_for_each(|pair| pair.map(drop))?;
 
@@ -393,6 +468,7 @@ impl Frame {
             copies,
             fallback,
             injected: flags & INJECTED != 0,
+            overrides,
         };
         Ok(Self::Message(Layout {
             direction,

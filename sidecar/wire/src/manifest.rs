@@ -162,6 +162,30 @@ impl<O: BufMut, P> Encoder<'_, O, P> {
     }
 }
 
+/// The manifest of `len` raw bytes, under 16 KiB, at the start of part 0; and its length.
+#[inline]
+pub(crate) fn of_inline_bytes(len: usize) -> ([u8; 5], usize) {
+    let (low, high) = (len.to_le_bytes()[0], (len >> 7).to_le_bytes()[0]);
+    if high == 0 {
+        ([tag::BYTES, 0, 0, low, 0], 4)
+    } else {
+        ([tag::BYTES, 0, 0, low | 0x80, high], 5)
+    }
+}
+
+/// The length that `manifest` claims, if it says only that raw bytes start part 0. That is the
+/// commonest small payload, and this spares it [`decode`].
+#[inline]
+pub fn inline_bytes_len(manifest: &[u8]) -> Option<usize> {
+    match *manifest {
+        [tag::BYTES, 0, 0, low @ 0..0x80] => Some(low.into()),
+        [tag::BYTES, 0, 0, low @ 0x80..=0xff, high @ 0..0x80] => {
+            Some(usize::from(low & 0x7f) | usize::from(high) << 7)
+        }
+        _ => None,
+    }
+}
+
 /// Decodes a private copy of a peer's manifest. `part_len` gives the length of each part that
 /// exists, and `total` their sum. `view` sees only slots that lie within their part.
 #[inline]

@@ -103,13 +103,6 @@ fn footprint(len: usize) -> u64 {
     (PREFIX + len).next_multiple_of(ALIGN) as u64
 }
 
-/// Where a record's bytes begin, and how many of them come before the ring wraps.
-#[inline]
-fn locate<M: Memory>(position: u64, len: usize) -> (usize, usize) {
-    let start = to_usize(position) % M::CAPACITY + PREFIX;
-    (start, len.min(M::CAPACITY - start))
-}
-
 /// The writing half of one end.
 #[derive(Debug)]
 pub struct Producer<M> {
@@ -132,14 +125,13 @@ impl<M: Memory> Producer<M> {
         }
     }
 
-    /// Writes a record, which the peer sees after [`publish`](Self::publish). False if the ring is full.
+    /// Writes a record, given in pieces, which the peer sees after [`publish`](Self::publish).
+    /// False if the ring is full.
     #[inline]
-    pub fn push(&mut self, record: &[u8]) -> Result<bool, Violation> {
-        assert!(
-            record.len() <= M::LONGEST,
-            "a record is longer than the ring allows"
-        );
-        let end = self.tail + footprint(record.len());
+    pub fn push<const N: usize>(&mut self, pieces: [&[u8]; N]) -> Result<bool, Violation> {
+        let len = pieces.iter().map(|piece| piece.len()).sum();
+        assert!(len <= M::LONGEST, "a record is longer than the ring allows");
+        let end = self.tail + footprint(len);
         if end - self.head_seen > M::CAPACITY as u64 {
             let head = self.peer.header().head.acquire();
             if !(self.head_seen..=self.tail).contains(&head) {
@@ -150,14 +142,16 @@ impl<M: Memory> Producer<M> {
                 return Ok(false);
             }
         }
-        let (start, first) = locate::<M>(self.tail, record.len());
-        self.own.write(
-            start - PREFIX,
-            &(record.len() as u64).to_le_bytes()[..PREFIX],
-        );
-        self.own.write(start, &record[..first]);
-        if first < record.len() {
-            self.own.write(0, &record[first..]);
+        let mut at = to_usize(self.tail) % M::CAPACITY;
+        self.own.write(at, &(len as u64).to_le_bytes()[..PREFIX]);
+        at += PREFIX;
+        for piece in pieces {
+            let (front, back) = piece.split_at(piece.len().min(M::CAPACITY - at));
+            self.own.write(at, front);
+            if !back.is_empty() {
+                self.own.write(0, back);
+            }
+            at = (at + piece.len()) % M::CAPACITY;
         }
         self.tail = end;
         Ok(true)
@@ -211,15 +205,15 @@ impl<M: Memory> Consumer<M> {
         Ok(tail != self.head)
     }
 
-    /// Copies the batch's next record out, into the buffer that `allocate` makes for its length.
+    /// Whether the batch has another record.
     #[inline]
-    pub fn pop<B: AsMut<[u8]>>(
-        &mut self,
-        allocate: impl FnOnce(usize) -> B,
-    ) -> Result<Option<B>, Violation> {
-        if self.head == self.batch_end {
-            return Ok(None);
-        }
+    pub fn has_next(&self) -> bool {
+        self.head != self.batch_end
+    }
+
+    /// Copies the batch's next record out, in place of what `record` held.
+    #[inline]
+    pub fn pop(&mut self, record: &mut Vec<u8>) -> Result<(), Violation> {
         let mut prefix = [0; PREFIX];
         self.peer
             .read(to_usize(self.head) % M::CAPACITY, &mut prefix);
@@ -227,15 +221,15 @@ impl<M: Memory> Consumer<M> {
         if len > M::LONGEST || footprint(len) > self.batch_end - self.head {
             return Err(Violation::new("a record is longer than what it published"));
         }
-        let (start, first) = locate::<M>(self.head, len);
-        let mut record = allocate(len);
-        let (front, back) = record.as_mut()[..len].split_at_mut(first);
+        let start = to_usize(self.head) % M::CAPACITY + PREFIX;
+        record.resize(len, 0);
+        let (front, back) = record.split_at_mut(len.min(M::CAPACITY - start));
         self.peer.read(start, front);
         if !back.is_empty() {
             self.peer.read(0, back);
         }
         self.head += footprint(len);
-        Ok(Some(record))
+        Ok(())
     }
 
     /// Ends the batch and gives its room back. True if the doorbell must ring, because the peer may

@@ -91,7 +91,7 @@ fn channel() -> (End, End) {
 
 impl End {
     fn try_send(&mut self, byte: u8) -> bool {
-        let pushed = self.producer.push(&[byte]).unwrap();
+        let pushed = self.producer.push([&[byte]]).unwrap();
         if pushed && self.producer.publish() {
             self.peer_bell.ring();
         }
@@ -102,7 +102,9 @@ impl End {
         if !self.consumer.begin().unwrap() {
             return false;
         }
-        while let Some(record) = self.consumer.pop(|len| vec![0; len]).unwrap() {
+        while self.consumer.has_next() {
+            let mut record = Vec::new();
+            self.consumer.pop(&mut record).unwrap();
             self.inbox.extend(record);
         }
         if self.consumer.end() {

@@ -4,7 +4,7 @@
 use std::collections::VecDeque;
 use std::ops::Range;
 
-use memlane_wire::frame::{self, Direction, Envelope, Extent, Frame, Journey};
+use memlane_wire::frame::{self, Direction, Envelope, Extent, Frame, Journey, Preface};
 use memlane_wire::lane::{self, Lane};
 use memlane_wire::limits::{FAILURE_BYTES, INLINE_BYTES, NESTING, VALUES};
 use memlane_wire::manifest::{self, Slot};
@@ -159,7 +159,7 @@ proptest! {
         let pairs: Vec<_> = pairs.iter().map(|(key, value)| (key.as_str(), value.as_str())).collect();
         let metadata = frame::encode_metadata(pairs.iter().copied()).unwrap();
         let extents: Vec<_> = extents.into_iter().map(|(segment, offset, len)| Extent { segment, offset, len }).collect();
-        let journey = Journey { engine, copies: 2, fallback: 3, injected };
+        let journey = Journey { engine, copies: 2, fallback: 3, injected, overrides: 9 };
         let mut bytes = Envelope { direction: Direction::Request, deadline, operation: &operation, metadata: &metadata, manifest: Some(&manifest), extents: &extents, inline_len }.encode();
         frame::set_number(&mut bytes, call);
         frame::set_journey(&mut bytes, journey);
@@ -171,6 +171,19 @@ proptest! {
         prop_assert_eq!(layout.manifest(&bytes), Some(manifest.as_slice()));
         prop_assert_eq!(layout.extents(&bytes).collect::<Vec<_>>(), extents);
         prop_assert_eq!(layout.inline(&bytes).len(), inline_len);
+    }
+
+    #[test]
+    fn the_short_cut_for_a_few_bytes_agrees_with_the_general_codec(operation in "[a-z]{0,40}", data in vec(any::<u8>(), 0..=INLINE_BYTES), deadline in any::<u64>()) {
+        let (manifest, _) = encode(&Value::Bytes(data.clone())).unwrap();
+        prop_assert_eq!(manifest::inline_bytes_len(&manifest), Some(data.len()));
+        let journey = Journey { engine: 1, copies: 1, fallback: 0, injected: true, overrides: 0 };
+        let mut general = Envelope { direction: Direction::Reply, deadline, operation: &operation, metadata: &[], manifest: Some(&manifest), extents: &[], inline_len: data.len() }.encode();
+        frame::set_journey(&mut general, journey);
+        match Preface::new(Direction::Reply, deadline, journey, &operation, data.len()) {
+            Some(preface) => prop_assert_eq!(preface.bytes(), &general[..general.len() - data.len()]),
+            None => prop_assert!(operation.len() > Preface::OPERATION_BYTES),
+        }
     }
 
     #[test]
@@ -189,9 +202,11 @@ proptest! {
         let noise: Vec<u8> = (0..251).cycle().take(2 * Lane::LONGEST).collect();
         for burst in bursts {
             let records = burst.into_iter().map(|len| &noise[len..2 * len]);
-            let mut sent: VecDeque<_> = records.take_while(|record| producer.push(record).unwrap()).collect();
+            let mut sent: VecDeque<_> = records.take_while(|record| producer.push::<2>(record.split_at(record.len() / 3).into()).unwrap()).collect();
             prop_assert!(!sent.is_empty() && !producer.publish() && consumer.begin().unwrap());
-            while let Some(record) = consumer.pop(|len| vec![0; len]).unwrap() {
+            let mut record = Vec::new();
+            while consumer.has_next() {
+                consumer.pop(&mut record).unwrap();
                 prop_assert_eq!(Some(record.as_slice()), sent.pop_front());
             }
             prop_assert!(sent.is_empty() && !consumer.end());

@@ -86,7 +86,11 @@ impl Flow {
             };
             let (snapshot, ops) = plan(source, block);
             let bytes = snapshot.copy.bytes;
-            let mut options = self.sender.settings.copy_options(engine, bytes, read_next);
+            let settings = self
+                .sender
+                .settings
+                .overridden(snapshot.copy.journey.overrides);
+            let mut options = settings.copy_options(engine, bytes, read_next);
             options.tenant = self.sender.tenant;
             self.copying += 1;
             if bytes <= COPY_AT_ONCE && !engine.offloads(bytes, &options) {

@@ -106,6 +106,23 @@ fn the_path_counts_the_copies_that_were_made() {
 }
 
 #[test]
+fn a_calls_arguments_govern_the_sidecars_copy_too() {
+    each_delivery("engine: gpu\ncacheInjection: always", |rig| {
+        let (server, client) = (rig.bind(), rig.connect());
+        let options = CallOptions::new()
+            .engine(EngineChoice::Cpu)
+            .cache_injection(false);
+        let call = client.submit_with("any", vec![1u8; MIB], options).unwrap();
+        let request = server.receive().unwrap();
+        let there = request.message().path();
+        request.reply_with(vec![2u8; MIB], options);
+        for path in [there, call.wait().unwrap().path()] {
+            assert_eq!((path.fallback, path.cache_injection), (None, false));
+        }
+    });
+}
+
+#[test]
 fn automatic_injection_follows_the_mode_and_the_servers_load() {
     each_delivery("offloadThreshold: 64Ki", |rig| {
         if rig.delivery == Delivery::Isolated {

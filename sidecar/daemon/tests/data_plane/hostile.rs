@@ -124,7 +124,7 @@ impl Forger {
 
     fn send(&mut self, frame: &[u8]) {
         eventually("the ring has room", || {
-            self.producer.push(frame).unwrap() || self.is_dropped()
+            self.producer.push([frame]).unwrap() || self.is_dropped()
         });
         if self.producer.publish() {
             self.ring_bell();

@@ -13,6 +13,9 @@ use gather::Plan;
 
 /// Shorter runs always go through the cache: aligning and fencing would cost more than they save.
 const STREAM_FROM: usize = 512;
+/// The most that one call to `memcpy` is given. Past the size of the L2 cache glibc leaves
+/// `rep movsb` for a slower loop on AMD, and later still it bypasses the cache unasked.
+const CACHED_PIECE: usize = 256 << 10;
 /// Operations that read their source twice do so in blocks that stay in the L1 cache.
 const BLOCK: usize = 16 << 10;
 
@@ -155,7 +158,9 @@ impl Writer {
                 Kernel::Avx512 => stream::copy_avx512(dst, src, len),
                 #[cfg(target_arch = "x86_64")]
                 Kernel::Avx2 => stream::copy_avx2(dst, src, len),
-                _ => ptr::copy_nonoverlapping(src, dst, len),
+                _ => (0..len).step_by(CACHED_PIECE).for_each(|at| {
+                    ptr::copy_nonoverlapping(src.add(at), dst.add(at), CACHED_PIECE.min(len - at));
+                }),
             }
         }
     }

@@ -24,14 +24,22 @@ fn main() -> memlane::Result<()> {
 
     let mut buffer = client.buffer(SHAPE[0] * SHAPE[1] * size_of::<f64>())?;
     buffer.elements_mut().fill(6.0);
-    show("in place", &client.call("mean", Payload::array::<f64>(&SHAPE, &buffer))?);
+    show(
+        "in place",
+        &client.call("mean", Payload::array::<f64>(&SHAPE, &buffer))?,
+    );
     Ok(())
 }
 
 fn mean(request: Request) {
     let numbers: Vec<f64> = match request.message().value() {
         Value::Array(array) if array.dtype == "<f8" => array.data.to_vec(),
-        _ => return request.fail(&Error::new(ErrorKind::HandlerError, "send an array of float64")),
+        _ => {
+            return request.fail(&Error::new(
+                ErrorKind::HandlerError,
+                "send an array of float64",
+            ));
+        }
     };
     request.reply(numbers.iter().sum::<f64>() / numbers.len() as f64);
 }

@@ -136,13 +136,48 @@ pub struct Path {
 #[derive(Clone)]
 pub struct Message {
     value: Value<View>,
-    parcel: Parcel,
+    /// `None` if the value is one view, whose share in the parcel then serves for both.
+    parcel: Option<Parcel>,
 }
 
 impl Message {
     /// Decodes `parcel`, or drops the peer that sent it.
     #[inline]
     pub(crate) fn open(parcel: Parcel) -> Result<Self> {
+        match parcel
+            .manifest()
+            .and_then(manifest::inline_bytes_len)
+            .zip(parcel.part(0))
+        {
+            Some((len, part)) if len <= part.len() => Ok(Self {
+                value: Value::Bytes(View {
+                    start: part.cast(),
+                    len,
+                    inline: true,
+                    parcel,
+                }),
+                parcel: None,
+            }),
+            _ => Self::decode(parcel),
+        }
+    }
+
+    #[inline]
+    fn parcel(&self) -> &Parcel {
+        let in_view = || self.data().map(|view| &view.parcel);
+        self.parcel
+            .as_ref()
+            .or_else(in_view)
+            .expect("a message has a parcel, or a view of one")
+    }
+
+    /// Whether it came whole in the ring, and so holds none of its sender's memory.
+    #[inline]
+    pub(crate) fn is_inline(&self) -> bool {
+        self.parcel().parts() == 1
+    }
+
+    fn decode(parcel: Parcel) -> Result<Self> {
         let spilled;
         let (manifest, parts) = match parcel.manifest() {
             Some(manifest) => (manifest, parcel.parts()),
@@ -170,7 +205,10 @@ impl Message {
         match manifest::decode(manifest, part_len, parcel.bytes(), |slot| {
             View::new(&parcel, slot)
         }) {
-            Ok(value) => Ok(Self { value, parcel }),
+            Ok(value) => Ok(Self {
+                value,
+                parcel: Some(parcel),
+            }),
             Err(violation) => Err(reject(&parcel, violation)),
         }
     }
@@ -204,42 +242,42 @@ impl Message {
     /// The operation that a request asks for; empty in a reply.
     #[inline]
     pub fn operation(&self) -> &str {
-        self.parcel.operation()
+        self.parcel().operation()
     }
 
     /// The keys and values that the sender attached.
     pub fn metadata(&self) -> impl Iterator<Item = (&str, &str)> {
-        frame::decode_metadata(self.parcel.metadata()).flatten()
+        frame::decode_metadata(self.parcel().metadata()).flatten()
     }
 
     /// Who made the call, as the sidecar established it.
     pub fn caller(&self) -> &Identity {
-        &self.parcel.channel().caller
+        &self.parcel().channel().caller
     }
 
     /// Who serves the call, as the sidecar established it.
     pub fn server(&self) -> &Identity {
-        &self.parcel.channel().server
+        &self.parcel().channel().server
     }
 
     /// When the caller stops waiting.
     #[inline]
     pub fn deadline(&self) -> Deadline {
-        self.parcel.deadline()
+        self.parcel().deadline()
     }
 
     /// How the payload travelled.
     pub fn path(&self) -> Path {
-        let journey = self.parcel.journey();
+        let journey = self.parcel().journey();
         Path {
-            delivery: self.parcel.channel().delivery,
+            delivery: self.parcel().channel().delivery,
             engine: EngineKind::from_code(journey.engine),
             copies: journey.copies,
             page_size: self
-                .parcel
+                .parcel()
                 .page_size()
                 .unwrap_or_else(rustix::param::page_size),
-            inline: self.parcel.parts() == 1,
+            inline: self.is_inline(),
             cache_injection: journey.injected,
             fallback: Fallback::from_code(journey.fallback),
         }
@@ -249,7 +287,7 @@ impl Message {
     /// match its size. Returns the error to report.
     #[doc(hidden)]
     pub fn reject(&self, lie: String) -> Error {
-        reject(&self.parcel, Violation::new(lie))
+        reject(self.parcel(), Violation::new(lie))
     }
 }
 

@@ -7,7 +7,6 @@ use memlane_engine::EngineChoice;
 use memlane_wire::limits::METADATA_BYTES;
 use memlane_wire::{control, frame};
 
-use crate::settings::Settings;
 use crate::{Deadline, Error, ErrorKind, Result};
 
 /// How long to wait, and what else may end the wait. The default waits for ever.
@@ -133,12 +132,13 @@ impl<'a> CallOptions<'a> {
     }
 
     #[inline]
-    pub(crate) fn over(&self, policy: Settings) -> Settings {
-        Settings {
-            engine: self.engine.unwrap_or(policy.engine),
-            cache_injection: self.cache_injection.or(policy.cache_injection),
-            ..policy
-        }
+    pub(crate) fn overrides(&self) -> u8 {
+        crate::settings::overrides(self.engine, self.cache_injection)
+    }
+
+    #[inline]
+    pub(crate) fn has_metadata(&self) -> bool {
+        !self.metadata.is_empty()
     }
 
     #[inline]

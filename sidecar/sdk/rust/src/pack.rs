@@ -6,9 +6,10 @@
 use std::sync::Arc;
 
 use memlane_engine::{Engine, EngineKind, Op, Options};
-use memlane_wire::frame::{Direction, Envelope, Extent, INLINE_ALIGN, Journey};
+use memlane_wire::frame::{Direction, Envelope, Extent, INLINE_ALIGN, Journey, Preface};
 use memlane_wire::limits::{EXTENTS, INLINE_BYTES, INLINE_MANIFEST_BYTES, OPERATION_BYTES};
 use memlane_wire::manifest::{self, Slot};
+use memlane_wire::value::Value;
 use smallvec::SmallVec;
 
 use crate::transport::{Arena, Block, Loan, Packed, stalled};
@@ -17,6 +18,63 @@ use crate::{Deadline, Error, ErrorKind, Payload, Result, Source};
 /// Buffers in a block start on cache lines, as Arrow and SIMD code prefer.
 const BLOCK_ALIGN: usize = 64;
 
+const INLINE_JOURNEY: Journey = Journey {
+    engine: EngineKind::Cpu as u8,
+    copies: 1,
+    fallback: 0,
+    injected: true,
+    overrides: 0,
+};
+
+/// A payload of a few private bytes and no metadata. Its sender publishes it before doing any
+/// bookkeeping, which then overlaps with the peer's work.
+pub(crate) struct Short<'v> {
+    pub(crate) preface: Preface,
+    pub(crate) data: &'v [u8],
+}
+
+impl<'v> Short<'v> {
+    /// The message, still to be numbered, if the payload is of that kind.
+    #[inline]
+    pub(crate) fn new(
+        payload: &'v Payload<'_>,
+        arena: &Arena,
+        heading: Heading<'_>,
+    ) -> Option<Self> {
+        let Value::Bytes(source) = &payload.0 else {
+            return None;
+        };
+        let (start, len) = (source.contiguous()?, source.len());
+        if !(1..=INLINE_BYTES).contains(&len)
+            || arena.find(&(start.addr()..start.addr() + len)).is_some()
+        {
+            return None;
+        }
+        let preface = Preface::new(
+            heading.direction,
+            heading.deadline.to_wire(),
+            INLINE_JOURNEY,
+            heading.operation,
+            len,
+        )?;
+        // SAFETY: the source has `len` readable bytes while it is borrowed, and they are only copied.
+        Some(Self {
+            preface,
+            data: unsafe { std::slice::from_raw_parts(start, len) },
+        })
+    }
+
+    /// The same message in the general form.
+    pub(crate) fn to_packed(&self) -> Packed {
+        Packed {
+            frame: [self.preface.bytes(), self.data].concat(),
+            loan: Loan::default(),
+            journey: INLINE_JOURNEY,
+            bytes: self.data.len(),
+        }
+    }
+}
+
 /// Everything in a frame that is not the payload.
 #[derive(Clone, Copy)]
 pub(crate) struct Heading<'a> {
@@ -24,6 +82,8 @@ pub(crate) struct Heading<'a> {
     pub(crate) deadline: Deadline,
     pub(crate) operation: &'a str,
     pub(crate) metadata: &'a [u8],
+    /// As in [`Journey::overrides`].
+    pub(crate) overrides: u8,
 }
 
 /// A payload's place in a message. It borrows nothing, so it can wait for room.
@@ -143,10 +203,8 @@ impl<'v, 'a> Plan<'v, 'a> {
         }
         if packed.loan.blocks.is_empty() || len > 0 {
             packed.journey = Journey {
-                engine: EngineKind::Cpu.code(),
-                copies: 1,
-                fallback: 0,
-                injected: true,
+                overrides: heading.overrides,
+                ..INLINE_JOURNEY
             };
         }
         Ok(packed)
@@ -218,7 +276,10 @@ impl Draft {
         Packed {
             frame,
             loan,
-            journey: Journey::default(),
+            journey: Journey {
+                overrides: heading.overrides,
+                ..Journey::default()
+            },
             bytes,
         }
     }

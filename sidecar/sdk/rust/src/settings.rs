@@ -35,7 +35,43 @@ pub struct Settings {
     pub polling: Polling,
 }
 
+/// The engines that a call can ask for, in the order of their codes from 1.
+const ENGINES: [EngineChoice; 4] = [
+    EngineChoice::Auto,
+    EngineChoice::Cpu,
+    EngineChoice::Dsa,
+    EngineChoice::Gpu,
+];
+const ENGINE_BITS: u8 = 0b111;
+const INJECT: u8 = 1 << 3;
+const DO_NOT_INJECT: u8 = 1 << 4;
+
+/// A call's arguments as they travel in its frame, so that they govern the sidecar's copy too.
+#[inline]
+pub(crate) fn overrides(engine: Option<EngineChoice>, cache_injection: Option<bool>) -> u8 {
+    let code = (1..)
+        .zip(ENGINES)
+        .find(|(_, choice)| Some(*choice) == engine);
+    code.map_or(0, |(code, _)| code)
+        | cache_injection.map_or(0, |inject| if inject { INJECT } else { DO_NOT_INJECT })
+}
+
 impl Settings {
+    /// These settings under a call's own arguments, as its frame gives them.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn overridden(self, overrides: u8) -> Self {
+        let engine = usize::from(overrides & ENGINE_BITS)
+            .checked_sub(1)
+            .and_then(|at| ENGINES.get(at));
+        let inject = (overrides & (INJECT | DO_NOT_INJECT) != 0).then_some(overrides & INJECT != 0);
+        Self {
+            engine: engine.copied().unwrap_or(self.engine),
+            cache_injection: inject.or(self.cache_injection),
+            ..self
+        }
+    }
+
     /// The mode that `map` uses, with `auto` resolved.
     pub fn map_mode(&self) -> Mode {
         self.mode.unwrap_or(Mode::Pipelined)

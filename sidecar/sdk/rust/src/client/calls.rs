@@ -67,6 +67,7 @@ pub(super) struct Calls {
     pub(super) arena: Arc<Arena>,
     /// The service's name, in full once the sidecar has given it.
     pub(super) service: String,
+    pub(super) registered: bool,
     /// How long a call waits for a replica.
     replica_timeout: Duration,
     /// Why there is no replica, if the sidecar or its absence says.
@@ -98,6 +99,7 @@ impl Calls {
             endpoint,
             arena,
             service: service.into(),
+            registered: false,
             replica_timeout,
             obstacle: None,
             ended: None,

@@ -11,7 +11,7 @@ use memlane_wire::frame::Direction;
 use super::calls::{Calls, Key, NewCall};
 use super::routing::Replica;
 use super::watcher::Watcher;
-use crate::pack::{self, Heading, Plan};
+use crate::pack::{self, Heading, Plan, Short};
 use crate::session::{Endpoint, Notice, Session, Side, new_endpoint_id};
 use crate::settings::Settings;
 use crate::transport::{Arena, BLOCK, Ending, Hub, Opening, Packed, State};
@@ -91,6 +91,53 @@ impl Core {
         found.unwrap_or_else(|| Err(self.hub.peek(|state| state.role.unavailable())))
     }
 
+    /// Starts a call by the short way, if it qualifies.
+    #[inline]
+    pub(super) fn start_short(
+        &self,
+        operation: &str,
+        payload: &Payload<'_>,
+        options: &CallOptions<'_>,
+    ) -> Option<Key> {
+        if options.has_metadata() || operation.is_empty() {
+            return None;
+        }
+        let deadline = options.patience.deadline;
+        let heading = Heading {
+            direction: Direction::Request,
+            deadline,
+            operation,
+            metadata: &[],
+            overrides: 0,
+        };
+        let mut short = Short::new(payload, &self.arena, heading)?;
+        self.hub.update_quietly(|state| {
+            state
+                .role
+                .send_short(&mut state.links, &mut short, deadline)
+        })
+    }
+
+    /// Starts a call, with this thread taking part in its copy.
+    #[inline(never)]
+    pub(super) fn start_sync(
+        &self,
+        operation: &str,
+        payload: &Payload<'_>,
+        options: &CallOptions<'_>,
+    ) -> Result<Key> {
+        let prepared = self.prepare(operation, payload, options)?;
+        // SAFETY: the payload is borrowed until this returns.
+        let call = unsafe {
+            self.copy_now(
+                prepared,
+                &self.session.settings().overridden(options.overrides()),
+                true,
+            )?
+        };
+        self.start(call, options.patience.deadline)
+    }
+
     /// Encodes a request, and reserves its memory.
     #[inline]
     pub(super) fn prepare(
@@ -106,6 +153,7 @@ impl Core {
             deadline: options.patience.deadline,
             operation,
             metadata: &metadata,
+            overrides: options.overrides(),
         };
         let plan = Plan::new(payload, &self.arena)?;
         let in_place = plan.draft.has_in_place();
@@ -246,7 +294,9 @@ impl Endpoint for Core {
         }
         let congested = self.hub.update(|state| {
             match notice {
-                Notice::Registered(service) => state.role.service = service,
+                Notice::Registered(service) => {
+                    (state.role.service, state.role.registered) = (service, true)
+                }
                 Notice::Obstacle(obstacle) => state.role.obstacle = obstacle,
                 Notice::Rejected(error) => state.role.ended = Some(error),
                 Notice::Channel(..) if state.role.ended.is_some() => {}

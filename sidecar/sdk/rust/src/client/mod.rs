@@ -95,22 +95,17 @@ impl Client {
         options: &CallOptions<'_>,
     ) -> Result<Message> {
         let core = self.core()?;
-        let settings = options.over(core.session.settings());
-        let prepared = core.prepare(operation, payload, options)?;
-        // SAFETY: the payload is borrowed for the whole call.
-        let call = unsafe { core.copy_now(prepared, &settings, true)? };
-        let key = core.start(call, options.patience.deadline)?;
+        let key = match core.start_short(operation, payload, options) {
+            Some(key) => key,
+            None => core.start_sync(operation, payload, options)?,
+        };
+        let polling = core.session.settings().polling;
         // The call's own deadline ends it, with an error that says how far it had come.
-        let outcome = core.wait_on(
-            key,
-            options.patience.without_deadline(),
-            settings.polling,
-            |calls| {
-                let outcome = calls.take_outcome(key)?;
-                calls.detach(key);
-                Some(outcome)
-            },
-        );
+        let outcome = core.wait_on(key, options.patience.without_deadline(), polling, |calls| {
+            let outcome = calls.take_outcome(key)?;
+            calls.detach(key);
+            Some(outcome)
+        });
         match outcome {
             Ok(outcome) => {
                 Message::open(outcome.expect("a wait with no deadline ends with a value")?)

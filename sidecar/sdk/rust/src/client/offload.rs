@@ -41,7 +41,10 @@ pub(super) fn submit(
     options: &CallOptions<'_>,
     window: Option<&Arc<Window>>,
 ) -> Result<Call> {
-    let (engine, settings) = (core.session.engine(), options.over(core.session.settings()));
+    let (engine, settings) = (
+        core.session.engine(),
+        core.session.settings().overridden(options.overrides()),
+    );
     let prepared = core.prepare(operation, &payload, options)?;
     let counter = window.map(|window| Arc::clone(&window.unanswered));
     let deadline = options.patience.deadline;

@@ -54,9 +54,11 @@ impl Core {
             Deadline::after(self.timeout),
             BLOCK,
             |State { role, links, .. }| {
+                // A forked child has yet to hear from the sidecar, which is no reason to refuse.
+                let connecting = !role.registered && role.obstacle.is_none();
                 role.refusal(links)
                     .map(Err)
-                    .or_else(|| self.arena.reserve(len).settled(len))
+                    .or_else(|| (!connecting).then(|| self.arena.reserve(len).settled(len))?)
             },
         );
         answer.unwrap_or_else(|| Err(late_for_room(len, None)))

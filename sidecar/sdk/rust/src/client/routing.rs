@@ -7,10 +7,11 @@ use memlane_wire::control::{ChannelId, Handle};
 use memlane_wire::frame::{Direction, Signal};
 use memlane_wire::limits::CALLS_IN_FLIGHT;
 
-use super::calls::{Calls, Key, Stage};
+use super::calls::{Calls, Key, NewCall, Stage};
 use crate::message::dropped;
+use crate::pack::Short;
 use crate::transport::{Ending, Incoming, Link, Outbound, Role};
-use crate::{Delivery, Error, ErrorKind};
+use crate::{Deadline, Delivery, Error, ErrorKind};
 
 /// The client's state for one channel.
 pub(super) struct Replica {
@@ -107,6 +108,39 @@ impl Calls {
             .min_by_key(|at| (links[*at].peer.is_draining(), outstanding(&links[*at])))?;
         self.turn = best + 1;
         Some(best)
+    }
+
+    /// Sends a short request at once, if no earlier call waits and a replica can take it.
+    #[inline]
+    pub(super) fn send_short(
+        &mut self,
+        links: &mut [Link<Replica>],
+        short: &mut Short<'_>,
+        deadline: Deadline,
+    ) -> Option<Key> {
+        if !self.outbox.is_empty() || self.ended.is_some() {
+            return None;
+        }
+        let Link {
+            outbound,
+            peer: replica,
+            ..
+        } = &mut links[self.choose(self.last_order + 1, links)?];
+        replica.last_number += 1;
+        short.preface.set_number(replica.last_number);
+        outbound.send_short(&short.preface, short.data);
+
+        let key = self.add(
+            NewCall {
+                message: short.to_packed(),
+                ..NewCall::default()
+            },
+            deadline,
+        );
+        self.outbox.clear();
+        replica.unanswered.push_back((replica.last_number, key));
+        self.slots[key].stage = Stage::Sent(replica.channel, replica.last_number);
+        Some(key)
     }
 
     /// Puts back a call that its replica provably never took, if its payload is still to hand.

@@ -9,7 +9,6 @@ use memlane_wire::frame::Direction;
 use super::Core;
 use crate::pack::{self, Draft, Heading};
 use crate::process::spawn;
-use crate::settings::Settings;
 use crate::transport::{BLOCK, Block, Outbound, Packed, RETRY, State, cancelled};
 use crate::{Deadline, Error, ErrorKind, Result};
 
@@ -21,7 +20,7 @@ pub(super) struct Parked {
     pub(super) call: u64,
     pub(super) deadline: Deadline,
     pub(super) metadata: Vec<u8>,
-    pub(super) settings: Settings,
+    pub(super) overrides: u8,
     pub(super) draft: Draft,
     pub(super) packed: Vec<u8>,
 }
@@ -29,6 +28,7 @@ pub(super) struct Parked {
 impl Parked {
     fn fill(self, block: Block, core: &Core) -> Result<Packed> {
         let engine = core.session.engine();
+        let settings = core.session.settings().overridden(self.overrides);
         let copy = Op::Copy {
             dst: block.start(),
             src: self.packed.as_ptr(),
@@ -39,6 +39,7 @@ impl Parked {
             deadline: self.deadline,
             operation: "",
             metadata: &self.metadata,
+            overrides: self.overrides,
         };
         let mut message = self.draft.seal(heading, Some(block));
         message.journey.copies = 1;
@@ -48,7 +49,7 @@ impl Parked {
                 message,
                 &[copy],
                 engine,
-                &self.settings.copy_options(engine, self.packed.len(), false),
+                &settings.copy_options(engine, self.packed.len(), false),
             )
         }
     }

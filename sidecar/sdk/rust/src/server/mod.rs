@@ -22,7 +22,7 @@ use crate::{ConnectOptions, Deadline, Error, ErrorKind, Result};
 const DRAIN_GRACE: Duration = Duration::from_secs(1);
 
 /// One replica of a service. Clones share it, and any number of threads may receive at once.
-/// It stops when the last clone and the last [`Request`] are dropped.
+/// It stops when the last clone is dropped.
 #[derive(Clone)]
 pub struct Server(Arc<Local<Arc<Core>>>);
 
@@ -51,6 +51,8 @@ impl Server {
             hub,
             endpoint,
         });
+        core.hub
+            .update(|state| state.role.core = Arc::downgrade(&core));
         core.session.register(
             endpoint,
             Side::Replica,
@@ -89,9 +91,7 @@ impl Server {
     pub fn receive(&self) -> Option<Request> {
         let core = self.0.get().ok()?;
         loop {
-            if let Some(request) =
-                Request::open(core, core.next(|role, links| role.take(links, None))?)
-            {
+            if let Some(request) = Request::open(core.next(|role, links| role.take(links, None))?) {
                 return Some(request);
             }
         }
@@ -113,9 +113,7 @@ impl Server {
             Some(std::iter::once(first).chain(others))
         };
         while let Some(batch) = core.next(take) {
-            let requests: Vec<_> = batch
-                .filter_map(|taken| Request::open(core, taken))
-                .collect();
+            let requests: Vec<_> = batch.filter_map(|taken| Request::open(taken)).collect();
             if !requests.is_empty() {
                 return requests;
             }
@@ -221,6 +219,11 @@ impl Core {
             Ok(mut reply) => outbound.send(call, &mut reply, false),
             Err(error) => outbound.fail(call, &error),
         }
+        self.finish(outbound, call);
+    }
+
+    /// Forgets a call that has been answered.
+    fn finish(&self, outbound: &Outbound, call: u64) {
         let serving = self.hub.update_quietly(|State { role, links, .. }| {
             links
                 .iter_mut()

@@ -8,10 +8,10 @@ use memlane_wire::frame::Direction;
 
 use super::Core;
 use super::courier::{self, Parked};
-use super::requests::{Caller, Taken};
-use crate::pack::{self, Heading, Plan};
+use super::requests::{Caller, Desk, Taken};
+use crate::pack::{self, Heading, Plan, Short};
 use crate::process::Local;
-use crate::transport::{Arena, BLOCK, Block, Link, Outbound, Packed, Room, late_for_room, stalled};
+use crate::transport::{BLOCK, Block, Link, Packed, Room, late_for_room, stalled};
 use crate::{
     Buffer, CallOptions, Deadline, EngineChoice, Error, ErrorKind, Message, Payload, Result,
 };
@@ -30,19 +30,15 @@ impl Request {
     /// `None` if the payload is malformed, in which case its sender has been dropped.
     #[inline]
     pub(super) fn open(
-        core: &Arc<Core>,
         Taken {
             parcel,
-            outbound,
-            arena,
+            desk,
             alone,
         }: Taken,
     ) -> Option<Self> {
         let (call, deadline) = (parcel.call(), parcel.deadline());
         let duty = Duty {
-            core: Arc::clone(core),
-            outbound,
-            arena,
+            desk,
             call,
             deadline,
             alone,
@@ -81,19 +77,17 @@ impl Request {
     /// As [`reply`](Self::reply), with metadata or another engine.
     #[inline]
     pub fn reply_with<'a>(self, payload: impl Into<Payload<'a>>, options: CallOptions<'_>) {
-        self.into_responder().reply_with(payload, options);
+        // Memory is released before the answer, so that the caller's next request finds its block
+        // free. A request that holds none can wait until the answer is on its way.
+        let Self { message, responder } = self;
+        let _kept = message.is_inline().then_some(message);
+        responder.reply_with(payload, options);
     }
 
     /// Fails the call; see [`Responder::fail`].
     pub fn fail(self, error: &Error) {
-        self.into_responder().fail(error);
-    }
-
-    /// Releases the request before the answer, so that the caller's next one finds its block free.
-    #[inline]
-    fn into_responder(self) -> Responder {
         drop(self.message);
-        self.responder
+        self.responder.fail(error);
     }
 }
 
@@ -101,9 +95,7 @@ impl Request {
 pub struct Responder(Local<Duty>);
 
 struct Duty {
-    core: Arc<Core>,
-    outbound: Arc<Outbound>,
-    arena: Arc<Arena>,
+    desk: Arc<Desk>,
     call: u64,
     deadline: Deadline,
     alone: bool,
@@ -114,7 +106,8 @@ impl Responder {
     /// `len` bytes of shared memory to build this reply in. It fails rather than wait for the caller
     /// to make room; a private reply can still be sent then.
     pub fn buffer(&self, len: usize) -> Result<Buffer> {
-        let Duty { core, arena, .. } = self.0.get()?;
+        let duty = self.0.get()?;
+        let (core, arena) = (duty.core()?, &duty.desk.arena);
         let block = core.hub.wait(Deadline::after(GROWTH_TIMEOUT), BLOCK, |_| {
             arena.reserve(len).settled(len)
         });
@@ -127,9 +120,11 @@ impl Responder {
 
     /// Whether the answer is no longer wanted: the caller cancelled, timed out or went away.
     pub fn is_cancelled(&self) -> bool {
-        let Ok(duty) = self.0.get() else { return true };
+        let Ok((duty, core)) = self.0.get().and_then(|duty| Ok((duty, duty.core()?))) else {
+            return true;
+        };
         duty.deadline.has_passed()
-            || !duty.core.hub.peek(|state| {
+            || !core.hub.peek(|state| {
                 duty.caller(&state.links)
                     .is_some_and(|caller| caller.wants(duty.call))
             })
@@ -147,9 +142,11 @@ impl Responder {
     pub fn reply_with<'a>(self, payload: impl Into<Payload<'a>>, options: CallOptions<'_>) {
         if let Ok(duty) = self.0.get() {
             let payload = payload.into();
-            let packed = duty.pack(&payload, &options).transpose();
-            drop(payload);
-            duty.discharge(packed);
+            if options.has_metadata() || !duty.reply_short(&payload) {
+                let packed = duty.pack(&payload, &options).transpose();
+                drop(payload);
+                duty.discharge(packed);
+            }
         }
     }
 
@@ -162,10 +159,46 @@ impl Responder {
 }
 
 impl Duty {
+    fn core(&self) -> Result<Arc<Core>> {
+        self.desk
+            .core
+            .upgrade()
+            .ok_or_else(|| Error::new(ErrorKind::Unavailable, "the server has stopped"))
+    }
+
+    fn heading<'a>(&self, metadata: &'a [u8], overrides: u8) -> Heading<'a> {
+        Heading {
+            direction: Direction::Reply,
+            deadline: self.deadline,
+            operation: "",
+            metadata,
+            overrides,
+        }
+    }
+
+    /// Answers by the short way, if the payload qualifies.
+    #[inline]
+    fn reply_short(&self, payload: &Payload<'_>) -> bool {
+        let Desk {
+            core,
+            outbound,
+            arena,
+        } = &*self.desk;
+        let Some(mut short) = Short::new(payload, arena, self.heading(&[], 0)) else {
+            return false;
+        };
+        short.preface.set_number(self.call);
+        outbound.send_short(&short.preface, short.data);
+        self.discharged.set(true);
+        core.upgrade()
+            .inspect(|core| core.finish(outbound, self.call));
+        true
+    }
+
     fn caller<'a>(&self, links: &'a [Link<Caller>]) -> Option<&'a Caller> {
         links
             .iter()
-            .find(|link| link.id() == self.outbound.info().id)
+            .find(|link| link.id() == self.desk.outbound.info().id)
             .map(|link| &link.peer)
     }
 
@@ -173,31 +206,27 @@ impl Duty {
     #[inline]
     fn discharge(&self, answer: Option<Result<Packed>>) {
         self.discharged.set(true);
-        if let Some(answer) = answer {
-            self.core.answer(&self.outbound, self.call, answer);
+        if let (Some(answer), Ok(core)) = (answer, self.core()) {
+            core.answer(&self.desk.outbound, self.call, answer);
         }
     }
 
-    #[inline]
+    #[inline(never)]
     fn pack(&self, payload: &Payload<'_>, options: &CallOptions<'_>) -> Result<Option<Packed>> {
-        let (engine, metadata) = (self.core.session.engine(), options.encoded_metadata()?);
-        let heading = Heading {
-            direction: Direction::Reply,
-            deadline: self.deadline,
-            operation: "",
-            metadata: &metadata,
-        };
-        let plan = Plan::new(payload, &self.arena)?;
+        let core = self.core()?;
+        let (engine, metadata) = (core.session.engine(), options.encoded_metadata()?);
+        let heading = self.heading(&metadata, options.overrides());
+        let plan = Plan::new(payload, &self.desk.arena)?;
         let Some(len) = plan.draft.block_len() else {
             return plan.pack_inline(heading, engine).map(Some);
         };
         let (settings, packed_len) = (
-            options.over(self.core.session.settings()),
+            core.session.settings().overridden(heading.overrides),
             plan.draft.packed_len(),
         );
         let copy_options = settings.copy_options(engine, packed_len, self.alone);
 
-        if let Some(block) = self.reserve_in_turn(len)? {
+        if let Some(block) = self.reserve_in_turn(&core, len)? {
             let ops = plan.copies(block.start());
             // SAFETY: the operations read the borrowed payload and write the new block.
             return unsafe {
@@ -222,23 +251,26 @@ impl Duty {
             call: self.call,
             deadline: self.deadline,
             metadata,
-            settings,
+            overrides: options.overrides(),
             draft: plan.draft,
             packed,
         };
-        courier::park(&self.core, &self.outbound, len, reply).map(|()| None)
+        courier::park(&core, &self.desk.outbound, len, reply).map(|()| None)
     }
 
     /// A block for this reply; `None` if it has to wait for room, or behind replies that do.
-    fn reserve_in_turn(&self, len: usize) -> Result<Option<Block>> {
-        let room = self
-            .core
+    fn reserve_in_turn(&self, core: &Core, len: usize) -> Result<Option<Block>> {
+        let room = core
             .hub
             .wait(Deadline::after(GROWTH_TIMEOUT), BLOCK, |state| {
                 let Some(caller) = self.caller(&state.links) else {
                     return Some(Err(Error::new(ErrorKind::PeerLost, "the caller has gone")));
                 };
-                match caller.parked.is_empty().then(|| self.arena.reserve(len)) {
+                match caller
+                    .parked
+                    .is_empty()
+                    .then(|| self.desk.arena.reserve(len))
+                {
                     Some(Room::Ready(block)) => Some(Ok(Some(block))),
                     Some(Room::Growing) => None,
                     Some(Room::Refused(refusal)) if refusal.is_final() => {

@@ -1,13 +1,14 @@
 //! The state of a replica's requests: which wait, which run, and which replies wait for room.
 
 use std::collections::VecDeque;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use memlane_wire::Violation;
 use memlane_wire::control::{ChannelId, EndpointId, Handle};
 use memlane_wire::frame::{Direction, Signal};
 use memlane_wire::limits::CALLS_IN_FLIGHT;
 
+use super::Core;
 use super::courier::Parked;
 use crate::session::Session;
 use crate::transport::{Arena, Ending, Incoming, Link, Lobby, Outbound, Parcel, Role};
@@ -20,6 +21,7 @@ const LOAD_CEILING: usize = 32;
 pub(super) struct Caller {
     channel: ChannelId,
     pub(super) arena: Arc<Arena>,
+    desk: Option<Arc<Desk>>,
     queue: VecDeque<Parcel>,
     /// The calls that were taken and have no answer yet, and whether each was cancelled.
     running: Vec<(u64, bool)>,
@@ -33,6 +35,7 @@ impl Caller {
         Self {
             channel,
             arena,
+            desk: None,
             queue: VecDeque::new(),
             running: Vec::new(),
             parked: Lobby::default(),
@@ -75,11 +78,17 @@ impl Caller {
     }
 }
 
+/// What it takes to answer one client, behind one reference count.
+pub(super) struct Desk {
+    pub(super) core: Weak<Core>,
+    pub(super) outbound: Arc<Outbound>,
+    pub(super) arena: Arc<Arena>,
+}
+
 /// A request that a handler will get.
 pub(super) struct Taken {
     pub(super) parcel: Parcel,
-    pub(super) outbound: Arc<Outbound>,
-    pub(super) arena: Arc<Arena>,
+    pub(super) desk: Arc<Desk>,
     /// Whether the replica had no other call at the time.
     pub(super) alone: bool,
 }
@@ -92,6 +101,7 @@ pub(super) enum Phase {
 }
 
 pub(super) struct Requests {
+    pub(super) core: Weak<Core>,
     session: Arc<Session>,
     endpoint: EndpointId,
     pub(super) registered: bool,
@@ -107,6 +117,7 @@ pub(super) struct Requests {
 impl Requests {
     pub(super) fn new(session: Arc<Session>, endpoint: EndpointId) -> Self {
         Self {
+            core: Weak::new(),
             session,
             endpoint,
             registered: false,
@@ -151,10 +162,16 @@ impl Requests {
                 outbound.own().set_taken(call);
                 caller.running.push((call, false));
                 self.turn = at + 1;
+                let desk = caller.desk.get_or_insert_with(|| {
+                    Arc::new(Desk {
+                        core: self.core.clone(),
+                        outbound: Arc::clone(outbound),
+                        arena: Arc::clone(&caller.arena),
+                    })
+                });
                 return Some(Taken {
                     parcel,
-                    outbound: Arc::clone(outbound),
-                    arena: Arc::clone(&caller.arena),
+                    desk: Arc::clone(desk),
                     alone: self.load <= 1,
                 });
             }

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, Weak};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use memlane_wire::control::{Handle, NoRoom, Shortage};
 use memlane_wire::frame::Extent;
@@ -237,10 +237,10 @@ impl Arena {
             .sum::<usize>()
             .min(GROWTH_LIMIT)
             .max(needed);
-        let arena = Arc::downgrade(self);
+        let (arena, asked) = (Arc::downgrade(self), Instant::now());
         let grant = move |answer| {
             if let Some(arena) = arena.upgrade() {
-                lock(&arena.state).answered(class, needed, answer);
+                lock(&arena.state).answered(class, needed, answer, asked.elapsed());
                 (arena.wake)();
             }
         };
@@ -305,7 +305,13 @@ impl Arena {
 }
 
 impl Regions {
-    fn answered(&mut self, class: Class, needed: usize, answer: Result<Arc<Held>, Refusal>) {
+    fn answered(
+        &mut self,
+        class: Class,
+        needed: usize,
+        answer: Result<Arc<Held>, Refusal>,
+        took: Duration,
+    ) {
         self.asks.retain(|ask| ask.needed != needed);
         match answer {
             Ok(_) if self.closed => {}
@@ -325,9 +331,10 @@ impl Regions {
                 };
                 self.regions.insert(at, region);
             }
+            // A refusal can cost the sidecar a failed allocation, so asking takes a tenth of its time at most.
             Err(refusal) => self.asks.push(Ask {
                 needed,
-                refused: Some((refusal, Deadline::after(RETRY))),
+                refused: Some((refusal, Deadline::after((10 * took).clamp(RETRY, 5 * TICK)))),
             }),
         }
     }

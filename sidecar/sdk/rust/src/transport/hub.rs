@@ -23,6 +23,7 @@ use crate::{Deadline, Result};
 const SPIN_BUDGET: Duration = Duration::from_micros(200);
 /// Looks at the rings between looks at the clock; a few microseconds' worth.
 const SPINS_PER_ROUND: u32 = 128;
+const ROUNDS_PER_YIELD: u32 = 16;
 
 /// What one kind of endpoint does with its channels.
 pub trait Role {
@@ -59,6 +60,8 @@ pub struct State<R: Role> {
     opening: Vec<Opening<R::Peer>>,
     /// The open channels again, for the leader to watch without the lock.
     watched: Arc<[Arc<Outbound>]>,
+    /// A clone of `watched` that spinners pass on, to spare each call the reference count.
+    spinners_copy: Option<Arc<[Arc<Outbound>]>>,
     leader: Leader,
     followers: usize,
 }
@@ -133,6 +136,7 @@ impl<R: Role> State<R> {
     }
 
     fn rewatch(&mut self) {
+        self.spinners_copy = None;
         self.watched = self
             .links
             .iter()
@@ -194,6 +198,7 @@ impl<R: Role> Hub<R> {
             links: Vec::new(),
             opening: Vec::new(),
             watched: Arc::new([]),
+            spinners_copy: None,
             leader: Leader::None,
             followers: 0,
         };
@@ -332,12 +337,15 @@ impl<R: Role> Hub<R> {
         until: Deadline,
         polling: Polling,
     ) -> (MutexGuard<'a, State<R>>, bool) {
-        let watched = Arc::clone(&state.watched);
+        let watched = state
+            .spinners_copy
+            .take()
+            .unwrap_or_else(|| Arc::clone(&state.watched));
         state.leader = Leader::Spinning;
         self.nudged.store(false, Relaxed);
         drop(state);
 
-        let mut stop = None;
+        let (mut stop, mut rounds) = (None, 0u32);
         let happened = 'spin: loop {
             for _ in 0..SPINS_PER_ROUND {
                 if self.nudged.load(Relaxed)
@@ -361,12 +369,17 @@ impl<R: Role> Hub<R> {
             if stop.has_passed() {
                 break false;
             }
-            // The peer may be waiting for this very core.
-            std::thread::yield_now();
+            // The peer may be waiting for this very core. If it is not, a system call only makes
+            // this thread late, and slows a peer on the core's other hardware thread.
+            rounds = rounds.wrapping_add(1);
+            if rounds % ROUNDS_PER_YIELD == 2 {
+                std::thread::yield_now();
+            }
         };
 
         let mut state = lock(&self.state);
         state.leader = Leader::None;
+        state.spinners_copy = Arc::ptr_eq(&watched, &state.watched).then_some(watched);
         (state, happened)
     }
 

@@ -6,12 +6,13 @@ use std::sync::Arc;
 
 use memlane_wire::control::Handle;
 use memlane_wire::fork::LocalFd;
-use memlane_wire::frame::{Frame, Layout, Signal};
+use memlane_wire::frame::{Extent, Frame, Signal};
 use memlane_wire::lane::Lane;
 use memlane_wire::limits::{ATTACHED_BYTES, SEGMENTS};
 use memlane_wire::ring::Consumer;
 use memlane_wire::segment::Segment;
 use memlane_wire::{Violation, socket};
+use smallvec::SmallVec;
 
 use super::outbound::packet;
 use super::parcel::Part;
@@ -36,30 +37,42 @@ pub(super) struct Inbound {
     pub(super) consumer: Consumer<Lane>,
     segments: BTreeMap<Handle, Arc<Held>>,
     ledger: Arc<dyn Ledger>,
+    /// What the next frame is read into.
+    spare: Parcel,
     /// The peer has closed its socket. Its ring can still hold frames.
     pub(super) hung_up: bool,
 }
 
 impl Inbound {
-    pub(super) fn new(own: Lane, peer: Lane, ledger: Arc<dyn Ledger>) -> Self {
+    pub(super) fn new(
+        own: Lane,
+        peer: Lane,
+        ledger: Arc<dyn Ledger>,
+        outbound: &Arc<Outbound>,
+    ) -> Self {
         Self {
             consumer: Consumer::new(own, peer),
             segments: BTreeMap::new(),
             ledger,
+            spare: Parcel::blank(outbound),
             hung_up: false,
         }
     }
 
-    /// The next frame of the consumer's batch.
+    /// The next frame of the consumer's batch, which must have one.
     #[inline]
-    pub(super) fn next(&mut self, outbound: &Arc<Outbound>) -> Result<Option<Incoming>, Violation> {
-        let Some(frame) = self.consumer.pop(zeroed)? else {
-            return Ok(None);
-        };
-        Ok(Some(match Frame::parse(&frame)? {
-            Frame::Message(layout) => {
-                let parts = self.resolve(&layout, &frame, outbound)?;
-                Incoming::Message(Parcel::new(frame, layout, parts, Arc::clone(outbound)))
+    pub(super) fn next(&mut self, outbound: &Outbound) -> Result<Incoming, Violation> {
+        let (frame, layout) = self.spare.refill();
+        self.consumer.pop(frame)?;
+        Ok(match Frame::parse(frame)? {
+            Frame::Message(parsed) => {
+                *layout = parsed;
+                if parsed.extents(frame).len() == 0 {
+                    return Ok(Incoming::Message(self.spare.clone()));
+                }
+                let extents = parsed.extents(frame).collect();
+                let parts = self.resolve(extents, outbound)?;
+                Incoming::Message(self.spare.take_with(parts))
             }
             Frame::Failure(call, error) => Incoming::Failure(call, error),
             Frame::Signal(signal, number) => {
@@ -70,18 +83,16 @@ impl Inbound {
                 }
                 Incoming::Signal(signal, number)
             }
-        }))
+        })
     }
 
-    #[inline]
     fn resolve(
         &mut self,
-        layout: &Layout,
-        frame: &[u8],
+        extents: SmallVec<[Extent; 4]>,
         outbound: &Outbound,
     ) -> Result<Vec<Part>, Violation> {
-        let mut parts = Vec::with_capacity(layout.extents(frame).len());
-        for extent in layout.extents(frame) {
+        let mut parts = Vec::with_capacity(extents.len());
+        for extent in extents {
             // A segment is attached before the first frame that names it, so it is in the socket.
             if !self.segments.contains_key(&extent.segment) {
                 self.read_socket(outbound)?;
@@ -160,12 +171,4 @@ impl Drop for Inbound {
             .into_values()
             .for_each(|held| held.detach(&self.ledger));
     }
-}
-
-/// `vec![0; len]` would call `calloc`, which in glibc skips the thread's cache and takes a lock.
-#[inline]
-fn zeroed(len: usize) -> Vec<u8> {
-    let mut bytes = std::hint::black_box(Vec::with_capacity(len));
-    bytes.resize(len, 0);
-    bytes
 }

@@ -112,8 +112,13 @@ impl<P> Opening<P> {
     }
 
     pub(super) fn open(self, ring: Lane) -> Link<P> {
-        let inbound = Inbound::new(self.own.clone(), ring.clone(), self.ledger);
-        let outbound = Arc::new(Outbound::new(self.info, self.socket, self.own, ring));
+        let outbound = Arc::new(Outbound::new(
+            self.info,
+            self.socket,
+            self.own.clone(),
+            ring.clone(),
+        ));
+        let inbound = Inbound::new(self.own, ring, self.ledger, &outbound);
         Link {
             outbound,
             inbound,
@@ -187,7 +192,8 @@ impl<P> Link<P> {
         if !self.inbound.consumer.begin()? {
             return Ok(false);
         }
-        while let Some(incoming) = self.inbound.next(&self.outbound)? {
+        while self.inbound.consumer.has_next() {
+            let incoming = self.inbound.next(&self.outbound)?;
             receive(self, incoming)?;
         }
         if self.inbound.consumer.end() {

@@ -11,7 +11,7 @@ use std::sync::{Arc, Mutex, Weak};
 use memlane_engine::{Fallback, Report};
 use memlane_wire::control::{ChannelInfo, Handle};
 use memlane_wire::fork::{Generation, LocalFd};
-use memlane_wire::frame::{self, Frame, Journey, Signal};
+use memlane_wire::frame::{self, Frame, Journey, Preface, Signal};
 use memlane_wire::lane::Lane;
 use memlane_wire::ring::{self, Header, Memory, Producer};
 use memlane_wire::{Violation, socket};
@@ -78,6 +78,7 @@ impl Packed {
                 .fallback
                 .map_or(self.journey.fallback, Fallback::code),
             injected: report.injected,
+            ..self.journey
         };
         Ok(())
     }
@@ -199,6 +200,19 @@ impl Outbound {
         }
     }
 
+    /// Sends a message that is `preface` and then `data`.
+    #[inline]
+    pub(crate) fn send_short(&self, preface: &Preface, data: &[u8]) {
+        let mut sender = lock(&self.sender);
+        self.own
+            .counters()
+            .record(Journey::default(), true, data.len() as u64);
+        if !(sender.backlog.is_empty() && self.try_push(&mut sender, [preface.bytes(), data])) {
+            self.push(&mut sender, &[preface.bytes(), data].concat());
+        }
+        self.publish(&mut sender);
+    }
+
     /// Answers `call` with an error.
     pub fn fail(&self, call: u64, error: &Error) {
         let mut sender = lock(&self.sender);
@@ -299,7 +313,7 @@ impl Outbound {
         if !sender.backlog.is_empty() {
             self.drain_backlog(sender);
         }
-        if (sender.backlog.is_empty() && self.try_push(sender, frame)) || sender.closed {
+        if (sender.backlog.is_empty() && self.try_push(sender, [frame])) || sender.closed {
             return;
         }
         sender.backlog.push_back(Unsent::Frame(frame.to_vec()));
@@ -313,7 +327,7 @@ impl Outbound {
     }
 
     #[inline]
-    fn try_push(&self, sender: &mut Sender, frame: &[u8]) -> bool {
+    fn try_push<const N: usize>(&self, sender: &mut Sender, frame: [&[u8]; N]) -> bool {
         !sender.closed
             && sender.producer.push(frame).unwrap_or_else(|violation| {
                 self.shut(sender, Some(violation));
@@ -324,7 +338,7 @@ impl Outbound {
     fn drain_backlog(&self, sender: &mut Sender) {
         while let Some(unsent) = sender.backlog.pop_front() {
             let sent = match &unsent {
-                Unsent::Frame(frame) => self.try_push(sender, frame),
+                Unsent::Frame(frame) => self.try_push(sender, [frame]),
                 Unsent::Attach(held) => self.try_attach(held),
             };
             if !sent && !sender.closed {

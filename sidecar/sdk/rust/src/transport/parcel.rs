@@ -23,24 +23,42 @@ struct Contents {
 }
 
 /// A share in a received message. The sender gets its memory back when the last one is dropped.
+// Unlike the standard one, this `Arc` can be tested for sole ownership without a locked instruction.
 #[derive(Clone)]
-pub struct Parcel(Arc<Contents>);
+pub struct Parcel(triomphe::Arc<Contents>);
 
 impl Parcel {
-    #[inline]
-    pub(super) fn new(
-        frame: Vec<u8>,
-        layout: Layout,
-        parts: Vec<Part>,
-        origin: Arc<Outbound>,
-    ) -> Self {
-        parts.iter().for_each(|part| part.held.segment().pin());
-        Self(Arc::new(Contents {
+    /// A parcel with nothing in it yet.
+    pub(super) fn blank(origin: &Arc<Outbound>) -> Self {
+        let (frame, origin) = (Vec::with_capacity(256), Arc::clone(origin));
+        Self(triomphe::Arc::new(Contents {
             frame,
-            layout,
-            parts,
+            layout: Layout::default(),
+            parts: Vec::new(),
             origin,
         }))
+    }
+
+    /// The frame and layout to fill, in a parcel with no extents. If it is still shared, a blank
+    /// one takes its place first; so a steady stream of small calls reuses one allocation.
+    #[inline]
+    pub(super) fn refill(&mut self) -> (&mut Vec<u8>, &mut Layout) {
+        if !self.0.is_unique() {
+            *self = Self::blank(&self.0.origin);
+        }
+        let contents = triomphe::Arc::get_mut(&mut self.0).expect("the parcel is not shared");
+        (&mut contents.frame, &mut contents.layout)
+    }
+
+    /// Takes the parcel that was just filled, with its extents, and leaves a blank one.
+    pub(super) fn take_with(&mut self, parts: Vec<Part>) -> Self {
+        parts.iter().for_each(|part| part.held.segment().pin());
+        let blank = Self::blank(&self.0.origin);
+        let mut parcel = std::mem::replace(self, blank);
+        triomphe::Arc::get_mut(&mut parcel.0)
+            .expect("the parcel is not shared")
+            .parts = parts;
+        parcel
     }
 
     /// Whether it is a request or a reply.
@@ -150,7 +168,7 @@ impl Drop for Contents {
     #[inline]
     fn drop(&mut self) {
         for part in &self.parts {
-            // SAFETY: `Parcel::new` made this pin, and every view holds a share of these contents.
+            // SAFETY: `take_with` made this pin, and every view holds a share of these contents.
             unsafe { part.held.segment().unpin() };
         }
         if !self.parts.is_empty() {
