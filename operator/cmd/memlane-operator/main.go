@@ -111,8 +111,9 @@ func newManager(o options, certificates *webhook.Certificates) (manager.Manager,
 	if err := errors.Join(err, clientgoscheme.AddToScheme(scheme), v1alpha1.AddToScheme(scheme)); err != nil {
 		return nil, err
 	}
-	// A leader that cannot renew must exit, webhook and all, so ride out an API server's restart.
-	lease, renewal := 75*time.Second, 60*time.Second
+	// A leader that cannot renew must exit, webhook and all, so these are twice the defaults. Longer
+	// ones would stop the controllers for too long after a crash.
+	lease, renewal := 30*time.Second, 20*time.Second
 	return manager.New(cluster, manager.Options{
 		Scheme: scheme,
 		Cache: cache.Options{ByObject: map[client.Object]cache.ByObject{
