@@ -84,12 +84,11 @@ test-loom:
 	RUSTFLAGS="--cfg loom" cargo test --locked --package memlane-wire --release --test loom \
 		--target-dir $(CARGO_TARGET_DIR)/loom
 
-# The model is set up as a restricted pod would find a queue. The test left out expects the CPU.
+# The model is set up as a restricted pod would find a queue.
 test-dsa: build .venv/.dev
 	bin/memlane check dsa --model
 	MEMLANE_DSA_MODEL=portal=refused,batch=refused,page-faults=0.02 $(VENV)/pytest \
-		$(addprefix sidecar/sdk/python/tests/test_,calls.py asyncio.py faults.py) \
-		-k 'not test_a_request_says_how_it_travelled'
+		$(addprefix sidecar/sdk/python/tests/test_,calls.py asyncio.py faults.py)
 
 test-go: programs $(ACCEL_CONFIG)
 	go test -trimpath ./...
