@@ -19,12 +19,14 @@ import (
 	"testing"
 	"time"
 
+	"github.com/go-logr/logr"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/kubernetes/scheme"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	"memlane.io/memlane/operator/api/admin"
 	"memlane.io/memlane/operator/api/v1alpha1"
@@ -92,6 +94,8 @@ var connectOnce = sync.OnceValues(func() (*connection, error) {
 		return nil, err
 	}
 	c.Config.QPS = -1
+	// The client would log admission warnings, which tests provoke on purpose.
+	log.SetLogger(logr.Discard())
 	if c.Client, err = client.New(c.Config, client.Options{Scheme: types}); err != nil {
 		return nil, err
 	}
@@ -217,6 +221,13 @@ func (c *Cluster) NodeRoot(node string) string {
 func (c *Cluster) Stop(component string) (start func()) {
 	c.t.Helper()
 	c.NeedInsides("stops " + component)
+	// A leader that ends while the API server is down cannot hand over, which later tests would wait out.
+	c.Eventually("the last upgrade's pods to go", func() error {
+		var pods corev1.PodList
+		err := c.List(context.Background(), &pods, client.InNamespace(System))
+		ending := slices.ContainsFunc(pods.Items, func(pod corev1.Pod) bool { return pod.DeletionTimestamp != nil })
+		return errors.Join(err, Expect(!ending, "some are still ending"))
+	})
 	start = func() { c.Run(c.insides, "start", component) }
 	c.t.Cleanup(start)
 	c.Run(c.insides, "stop", component)

@@ -77,9 +77,6 @@ func TestTheDigestDependsOnContentsAlone(t *testing.T) {
 
 func TestAProgramBringsItsLibraries(t *testing.T) {
 	image := must(Build(recipeOf(must(exec.LookPath("ls")))))
-	if err := validate.Image(image); err != nil {
-		t.Error(err)
-	}
 	if files := filesOf(image); !files["usr/bin/tool"] || !files["usr/lib/libc.so.6"] {
 		t.Errorf("the image holds %v", files)
 	}
@@ -123,6 +120,9 @@ func TestPushUsesTheDockerLoginAndWritesValuesOnlyOnSuccess(t *testing.T) {
 	}
 	reference := must(Publish(t.Context(), recipe, destination, out))
 	pulled := must(remote.Image(must(name.ParseReference(reference)), remote.WithAuthFromKeychain(authn.DefaultKeychain)))
+	if err := validate.Image(pulled); err != nil {
+		t.Error(err)
+	}
 	if !filesOf(pulled)["usr/bin/tool/data"] {
 		t.Errorf("the pulled image holds %v", filesOf(pulled))
 	}
