@@ -119,7 +119,7 @@ e2e-bench:
 # QEMU and the guest's kernel are Debian's packages, and the guest runs this machine's binaries.
 ifneq ($(and $(filter x86_64,$(shell uname -m)),$(shell grep -sx ID=debian /etc/os-release)),)
 test-guest: programs $(GUEST_TOOLS)/vmlinuz
-	cargo build --release --locked --package memlane-guest
+	cargo build --release --locked $(RUST_PROGRAMS:%=--package %) --package memlane-guest
 	e2e/guest/run $(GUEST_TOOLS) bin/memlane-sidecar $(CARGO_TARGET_DIR)/release/memlane-guest
 else
 test-guest:

@@ -7,12 +7,21 @@ from mypy import stubtest
 
 import memlane
 
-MANUAL = (Path(__file__).parents[4] / "docs/python.md").read_text()
+ROOT = Path(__file__).parents[4]
+MANUAL = (ROOT / "docs/python.md").read_text()
+
+
+def first_example(page):
+    return re.search(r"```python\n(.*?)```", page, re.DOTALL)[1]
 
 
 def test_the_first_example_runs(shared_rig):
-    example = re.search(r"```python\n(.*?)```", MANUAL, re.DOTALL)[1]
-    assert shared_rig.start(example).communicate()[0] == "(200,) shared\n"
+    assert shared_rig.start(first_example(MANUAL)).communicate()[0] == "(200,) shared\n"
+
+
+def test_the_readmes_example_runs(shared_rig):
+    example = first_example((ROOT / "README.md").read_text())
+    assert shared_rig.start(example).communicate()[0] == "[1. 1. 1.]\n[2. 2. 2.]\n"
 
 
 def test_every_error_is_in_the_manual():
