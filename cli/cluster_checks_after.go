@@ -177,6 +177,7 @@ func (c *cluster) checkInjection(ctx context.Context) ([]checkResult, error) {
 	case err != nil && strings.Contains(err.Error(), `memlane.io"`):
 		return found(failed, err.Error(), "start the operator, and let the API server reach its pods' port 9443 through any firewall or NetworkPolicy"), nil
 	case err != nil:
+		//nolint:nilerr // Not being allowed to try is this check's finding, and no reason to stop the others.
 		return found(warned, "not checked: "+err.Error(), "give -n a namespace where this user may create pods"), nil
 	case !slices.ContainsFunc(pod.Spec.Containers, inject.HasSlot):
 		return found(failed, "an annotated pod would get no slot", "run `helm upgrade --install` to restore the webhook"), nil

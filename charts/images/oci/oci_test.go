@@ -136,7 +136,7 @@ func TestRegistriesAreReadAsPeopleWriteThem(t *testing.T) {
 	for written, want := range map[string]string{
 		"":                                   "localhost/memlane",
 		"registry.example.com":               "registry.example.com/memlane",
-		" https://registry.example.com/ml/ ": "registry.example.com/ml/memlane",
+		" https://registry.example.com/ml/ ": "registry.example.com/ml/memlane", //nolint:gocritic // The spaces are what is tested.
 		"oci://localhost:5000":               "localhost:5000/memlane",
 	} {
 		if got := must(ParseDestination(written)).Repository("memlane"); got != want {

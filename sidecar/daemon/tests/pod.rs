@@ -182,3 +182,17 @@ fn a_queue_that_appears_later_is_used_and_calibrated() {
     drop(process.stdin.take());
     process.wait().unwrap();
 }
+
+#[test]
+fn a_nodes_policies_are_taken_however_large_they_are() {
+    let sidecar = Sidecar::start(&[]);
+    let allow = vec![json!({"namespace": "n".repeat(60), "serviceAccount": "s".repeat(200)}); 100];
+    let entry =
+        |pod| json!({"namespace": "a", "pod": format!("p{pod}"), "policy": {"allow": allow}});
+    let body = json!(Vec::from_iter((0..100).map(entry))).to_string();
+    assert!(body.len() > 2 << 20);
+    assert_eq!(
+        sidecar.admin.request("PUT", "/v1/policies/pods", &body),
+        (200, json!([]))
+    );
+}

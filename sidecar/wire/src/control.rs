@@ -158,7 +158,7 @@ pub enum Purpose {
 pub enum Shortage {
     /// It would not fit even if everything were free: over the quota, or over the pool.
     TooLarge,
-    /// The account is full for now.
+    /// The account is full for now, or its pod has filled the pool by itself.
     Quota,
     /// The node's pool, its memory or its required hugepages are used up for now.
     #[serde(other)]

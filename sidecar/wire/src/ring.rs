@@ -52,6 +52,7 @@ pub struct Header {
     ticket: Word,
     taken: Word,
     load: Word,
+    disavowed: Word,
 }
 
 impl Header {
@@ -65,7 +66,17 @@ impl Header {
 
     /// The last call that the server may have started. Final once its socket has closed.
     pub fn taken(&self) -> u64 {
-        self.taken.acquire()
+        if self.disavowed.acquire() == 0 {
+            self.taken.acquire()
+        } else {
+            u64::MAX
+        }
+    }
+
+    /// Takes back the promise of [`set_taken`](Self::set_taken), before closing the socket while
+    /// another thread may still start calls.
+    pub fn disavow_taken(&self) {
+        self.disavowed.0.store(1, Release);
     }
 
     /// Publishes how many calls from other clients the server has queued or running.

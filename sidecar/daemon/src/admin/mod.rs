@@ -144,6 +144,8 @@ impl Admin {
                     format!("{uri} does not take {method}; see the Allow header"),
                 )
             })
+            // A node's policies come in one body, and only the sidecar's user and root can send one.
+            .layer(axum::extract::DefaultBodyLimit::disable())
             .layer(middleware::from_fn(check_user))
             .with_state(self);
         axum::serve(

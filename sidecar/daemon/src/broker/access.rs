@@ -23,10 +23,18 @@ impl Broker {
                 service_account,
                 ..
             } = caller;
-            let message = format!(
-                "service account {service_account} in namespace {namespace} may not call {service}; \
-                 its policy needs `allow: [{{namespace: {namespace}, serviceAccount: {service_account}}}]`"
-            );
+            // The agent's name for an account that the API server could not give it in time.
+            let message = if service_account == "_unknown" {
+                format!(
+                    "a caller in namespace {namespace} whose service account is not known may not \
+                     call {service}; restart this process once the API server is reachable"
+                )
+            } else {
+                format!(
+                    "service account {service_account} in namespace {namespace} may not call {service}; \
+                     its policy needs `allow: [{{namespace: {namespace}, serviceAccount: {service_account}}}]`"
+                )
+            };
             return Err(Fault::new(Code::PermissionDenied, message));
         }
         Ok(match (self.policy(caller).delivery, serving.delivery) {

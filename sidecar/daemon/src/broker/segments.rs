@@ -263,6 +263,12 @@ impl Broker {
                  raise the sidecar's --memory"
             );
             self.refuse(writer, handle, Shortage::TooLarge, message);
+        } else if writer == ProcessId::RELAY && needed > self.pool_limit / 2 {
+            let message = format!(
+                "isolated delivery holds {asked} twice over, which is more than the node's pool of \
+                 {pool_text}; send less at once, or raise the sidecar's --memory"
+            );
+            self.refuse(writer, handle, Shortage::TooLarge, message);
         } else if needed > quota_room {
             let own: u64 = charged()
                 .filter(|entry| entry.is_held_by(writer))
@@ -288,7 +294,31 @@ impl Broker {
                  shows who holds it, and the sidecar's --memory raises it",
                 Quantity(used)
             );
-            self.refuse(writer, handle, Shortage::Pool, message);
+            // A pool that the caller has filled by itself is its quota by another name: no one
+            // else will make room. Snapshots of its requests are the receiver's to let go.
+            let is_own = |entry: &&Entry| match entry.account {
+                Account::Requests if account == Account::Requests => entry.is_held_by(writer),
+                Account::RequestSnapshots => false,
+                _ => self.debtors(entry).contains(&usage.payer),
+            };
+            let own: u64 = self
+                .ledger
+                .entries()
+                .filter(is_own)
+                .map(|entry| entry.bytes)
+                .sum();
+            let own_fault = own + needed > self.pool_limit;
+            let shortage = if own_fault {
+                Shortage::Quota
+            } else {
+                Shortage::Pool
+            };
+            let no_room = NoRoom {
+                shortage,
+                own_fault,
+                message,
+            };
+            self.send(writer, ToProcess::NoRoom { handle, no_room });
             self.trim(|_, _| true);
         } else {
             let room = quota_room.min(pool_room) / GRAIN * GRAIN;

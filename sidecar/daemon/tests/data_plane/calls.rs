@@ -35,7 +35,7 @@ fn every_mode_echoes_every_size() {
                 .zip(0..)
                 .map(|(len, seed)| pattern(len, seed))
         };
-        let mut pipeline = client.pipeline(3);
+        let pipeline = client.pipeline(3);
         let sync: Vec<_> = payloads()
             .map(|payload| client.call("echo", &payload))
             .collect();
@@ -312,7 +312,7 @@ fn a_batch_takes_the_waiting_requests_of_one_operation() {
 fn a_pipeline_holds_back_calls_beyond_its_depth() {
     each_delivery("", |rig| {
         let (server, client) = (rig.bind(), rig.connect());
-        let mut pipeline = client.pipeline(2);
+        let pipeline = client.pipeline(2);
         let _calls = [1, 2].map(|number: i64| pipeline.submit("echo", number).unwrap());
         let briefly = CallOptions::new().timeout(Duration::from_millis(20));
         assert_eq!(

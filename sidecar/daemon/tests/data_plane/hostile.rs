@@ -26,6 +26,7 @@ struct Forger {
     _control: LocalFd,
     socket: LocalFd,
     own: Lane,
+    peer: Lane,
     producer: Producer<Lane>,
     consumer: Consumer<Lane>,
     direction: Direction,
@@ -95,12 +96,13 @@ impl Forger {
         };
         let (producer, consumer) = (
             Producer::new(own.clone(), peer.clone()),
-            Consumer::new(own.clone(), peer),
+            Consumer::new(own.clone(), peer.clone()),
         );
         let forger = Self {
             _control: control,
             socket,
             own,
+            peer,
             producer,
             consumer,
             direction,
@@ -206,7 +208,7 @@ fn misshapen(claimed: u8) -> Vec<u8> {
 
 type Offence = (&'static str, fn(&mut Forger));
 
-const OFFENCES: [Offence; 14] = [
+const OFFENCES: [Offence; 15] = [
     ("noise in the ring", |forger| {
         forger.own.write(0, &pattern(4096, 77));
         forger.set_tail(4096);
@@ -267,6 +269,14 @@ const OFFENCES: [Offence; 14] = [
             &bytes_at(1, 0, 1),
         );
     }),
+    ("one segment under two numbers", |forger| {
+        forger.attach(2, forger.own.segment());
+        let _ = socket::send(
+            &forger.socket,
+            &[2, 3, 0, 0, 0, 0, 0, 0, 0],
+            &[forger.own.segment().as_fd()],
+        );
+    }),
     ("an unknown packet", |forger| {
         socket::send(&forger.socket, b"nonsense", &[]).unwrap()
     }),
@@ -325,6 +335,23 @@ fn a_server_that_lies_is_dropped_and_its_call_fails() {
                 forger.is_dropped()
             });
         }
+    });
+}
+
+#[test]
+fn a_server_that_drops_a_client_in_haste_promises_nothing_about_its_queue() {
+    each_delivery("", |rig| {
+        let _server = rig.serve();
+        let mut forger = Forger::join(rig, Direction::Request);
+        forger.claim(WHOLE, &misshapen(100));
+        eventually("it is dropped", || forger.is_dropped());
+        // The relay closes in good order, having forwarded that one call.
+        let taken = if rig.delivery == memlane::Delivery::Shared {
+            u64::MAX
+        } else {
+            1
+        };
+        assert_eq!(forger.peer.header().taken(), taken);
     });
 }
 

@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
+use memlane::limits::CALLS_IN_FLIGHT;
 use memlane::{CallOptions, Delivery, ErrorKind, Payload};
 
-use crate::rig::{MIB, bytes, each_delivery, handle, pattern, size};
+use crate::rig::{MIB, bytes, each_delivery, each_delivery_with, handle, pattern, size};
 use crate::support::{PATIENCE, eventually};
 
 const SMALL_QUOTA: &str = "memory: {quota: 32Mi}";
@@ -125,6 +126,70 @@ fn a_caller_blocked_behind_its_own_results_is_told_and_delays_nobody() {
                 .call_with("make", size(20 * MIB), patiently())
                 .is_ok()
         );
+    });
+}
+
+#[test]
+fn a_caller_that_has_filled_the_pool_by_itself_is_told() {
+    each_delivery_with(&["--memory", "48Mi"], "", |rig| {
+        let (_server, client) = (rig.serve(), rig.connect());
+        let own = client.buffer(40 * MIB).unwrap();
+        assert_eq!(
+            client.buffer(20 * MIB).unwrap_err().code,
+            ErrorKind::QuotaExceeded
+        );
+        assert_eq!(
+            client.call("make", size(20 * MIB)).unwrap_err().code,
+            ErrorKind::QuotaExceeded
+        );
+
+        let isolated = rig.delivery == Delivery::Isolated;
+        let expected = if isolated {
+            ErrorKind::QuotaExceeded
+        } else {
+            ErrorKind::UnknownOperation
+        };
+        assert_eq!(client.call("missing", &own).unwrap_err().code, expected);
+    });
+}
+
+#[test]
+fn any_number_of_views_can_be_dropped_at_once() {
+    each_delivery("", |rig| {
+        let (server, client) = (rig.bind(), rig.connect());
+        let uncollected: Vec<_> = (0..12 * CALLS_IN_FLIGHT)
+            .map(|_| client.submit("echo", vec![0u8; 4096]).unwrap())
+            .collect();
+        for _ in 0..12 * CALLS_IN_FLIGHT {
+            handle(server.receive().unwrap());
+        }
+        let (running, request) = (
+            client.submit("echo", "last").unwrap(),
+            server.receive().unwrap(),
+        );
+        drop(uncollected);
+        handle(request);
+        assert_eq!(running.wait().unwrap().text(), Some("last"));
+    });
+}
+
+#[test]
+fn a_buffer_is_not_reusable_just_because_its_channel_drains() {
+    each_delivery("", |rig| {
+        let (server, client) = (rig.bind(), rig.connect());
+        let buffer = client.buffer(MIB).unwrap();
+        let addresses = Payload::from(&buffer).addresses();
+        let call = client.submit("any", buffer).unwrap();
+        let (kept, responder) = server.receive().unwrap().into_parts();
+        responder.reply(());
+        call.wait().unwrap();
+        server.drain();
+
+        if rig.delivery == Delivery::Shared {
+            assert!(!client.wait_reusable(&addresses, BRIEFLY).unwrap());
+        }
+        drop(kept);
+        assert!(client.wait_reusable(&addresses, PATIENCE).unwrap());
     });
 }
 

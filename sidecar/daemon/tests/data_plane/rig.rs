@@ -18,9 +18,14 @@ pub struct Rig {
 
 /// Runs `test` once with each delivery, under a policy with these further lines.
 pub fn each_delivery(policy: &str, test: impl Fn(&mut Rig)) {
+    each_delivery_with(&[], policy, test);
+}
+
+/// As [`each_delivery`], with more flags for the sidecar.
+pub fn each_delivery_with(flags: &[&str], policy: &str, test: impl Fn(&mut Rig)) {
     for delivery in [Delivery::Shared, Delivery::Isolated] {
         println!("with {} delivery", delivery.name());
-        let sidecar = Sidecar::start(&["--hugepages", "off"]);
+        let sidecar = Sidecar::start(&[&["--hugepages", "off"], flags].concat());
         sidecar.put(
             "/v1/policies/default",
             &format!("delivery: {}\n{policy}", delivery.name()),

@@ -6,7 +6,6 @@
 )]
 
 use std::path::PathBuf;
-use std::sync::Mutex;
 
 use memlane::settings::Mode;
 use memlane::{CallOptions, Patience, Payload};
@@ -18,7 +17,7 @@ use crate::errors::DeadlineExceeded;
 use crate::future::Future;
 use crate::memory::Buffer;
 use crate::message::Message;
-use crate::waiting::{lock, patiently, without_gil};
+use crate::waiting::{patiently, without_gil};
 
 type Argument<'a, 'py> = Option<&'a Bound<'py, PyAny>>;
 
@@ -144,15 +143,14 @@ impl Client {
     }
 }
 
-/// Its lock is only ever taken without the GIL, as the holder may need that to run signal handlers.
 #[pyclass(frozen, module = "memlane._native")]
-pub struct Pipeline(Mutex<memlane::Pipeline>);
+pub struct Pipeline(memlane::Pipeline);
 
 #[pymethods]
 impl Pipeline {
     #[new]
     fn new(client: &Client, depth: usize) -> Self {
-        Self(Mutex::new(client.0.pipeline(depth)))
+        Self(client.0.pipeline(depth))
     }
 
     fn submit(
@@ -165,16 +163,13 @@ impl Pipeline {
         cache_injection: Argument<'_, '_>,
     ) -> PyResult<Future> {
         let overrides = Overrides::new(metadata, engine, cache_injection)?;
-        let submit = |payload, options: CallOptions<'_>| {
-            lock(&self.0).submit_with(operation, payload, options)
-        };
+        let submit =
+            |payload, options: CallOptions<'_>| self.0.submit_with(operation, payload, options);
         sending(payload, timeout, &overrides, submit).map(Future::from)
     }
 
     fn flush(&self, py: Python<'_>, timeout: Option<f64>) -> PyResult<()> {
-        if patiently(py, duration(timeout)?, |patience| {
-            lock(&self.0).flush(patience)
-        })? {
+        if patiently(py, duration(timeout)?, |patience| self.0.flush(patience))? {
             return Ok(());
         }
         Err(DeadlineExceeded::new_err(

@@ -16,7 +16,7 @@ fn main() -> memlane::Result<()> {
     let call = client.submit("mean", array(2.0))?;
     show("async", &call.wait()?);
 
-    let mut pipeline = client.pipeline(2);
+    let pipeline = client.pipeline(2);
     let calls = [3.0, 4.0, 5.0].map(|value| pipeline.submit("mean", array(value)));
     for call in calls {
         show("pipelined", &call?.wait()?);

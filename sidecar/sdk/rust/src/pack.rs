@@ -58,10 +58,8 @@ impl<'v> Short<'v> {
             len,
         )?;
         // SAFETY: the source has `len` readable bytes while it is borrowed, and they are only copied.
-        Some(Self {
-            preface,
-            data: unsafe { std::slice::from_raw_parts(start, len) },
-        })
+        let data = unsafe { std::slice::from_raw_parts(start, len) };
+        Some(Self { preface, data })
     }
 
     /// The same message in the general form.

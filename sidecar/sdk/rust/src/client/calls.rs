@@ -3,7 +3,6 @@
 use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::task::Waker;
 use std::time::Duration;
 
@@ -11,6 +10,7 @@ use memlane_wire::control::{ChannelId, EndpointId};
 use memlane_wire::frame::Signal;
 use slab::Slab;
 
+use super::offload::{Seat, Window};
 use super::routing::Replica;
 use crate::payload::overlap;
 use crate::session::Session;
@@ -38,8 +38,7 @@ pub(super) struct NewCall {
     /// The private memory that an engine is about to read, if the copy is still to come.
     pub(super) copying: Option<Vec<Range<usize>>>,
     pub(super) in_place: bool,
-    /// The count of a pipeline's unanswered calls.
-    pub(super) window: Option<Arc<AtomicUsize>>,
+    pub(super) seat: Option<Seat>,
 }
 
 pub(super) struct Slot {
@@ -143,9 +142,6 @@ impl Calls {
     #[inline]
     pub(super) fn add(&mut self, call: NewCall, deadline: Deadline) -> Key {
         self.last_order += 1;
-        if let Some(window) = &call.window {
-            window.fetch_add(1, Relaxed);
-        }
         let key = self.slots.insert(Slot {
             stage: if call.copying.is_some() {
                 Stage::Copying
@@ -187,9 +183,7 @@ impl Calls {
             return;
         }
         slot.outcome = slot.has_handle.then_some(outcome);
-        if let Some(window) = slot.call.window.take() {
-            window.fetch_sub(1, Relaxed);
-        }
+        slot.call.seat = None;
         if let Some(waker) = slot.waker.take() {
             self.watched -= 1;
             self.to_wake.push(waker);
@@ -293,15 +287,15 @@ impl Calls {
     /// [`review`](Self::review) for every call. A call is blocked on if it has a waker or is in `window`.
     pub(super) fn review_all(
         &mut self,
-        window: Option<&Arc<AtomicUsize>>,
+        window: Option<&Arc<Window>>,
         links: &[Link<Replica>],
     ) -> Deadline {
         let mut due = Deadline::NEVER;
         for key in self.undecided() {
             let slot = &self.slots[key];
             let in_window = window
-                .zip(slot.call.window.as_ref())
-                .is_some_and(|(a, b)| Arc::ptr_eq(a, b));
+                .zip(slot.call.seat.as_ref())
+                .is_some_and(|(window, seat)| Arc::ptr_eq(window, &seat.0));
             // A reply that nobody will collect must not wait for room either.
             let blocked = in_window || slot.waker.is_some() || !slot.has_handle;
             due = due.min(self.review(key, blocked, links));

@@ -168,7 +168,7 @@ impl Client {
 
     /// Waits until no engine or replica reads any of these addresses, from [`Payload::addresses`]:
     /// until the copy ends for private memory, and until the receiver's last view is dropped for a
-    /// [`Buffer`]. False if `patience` ran out first.
+    /// [`Buffer`], or its replica has stopped. False if `patience` ran out first.
     pub fn wait_reusable<'a>(
         &self,
         addresses: &[Range<usize>],

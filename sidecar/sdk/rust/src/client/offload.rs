@@ -1,7 +1,7 @@
 //! Requests whose copy runs on the engine while the caller goes on.
 
 use std::collections::VecDeque;
-use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
 use memlane_engine::{Op, Options};
@@ -28,9 +28,18 @@ struct Job {
 /// What the calls of one pipeline share.
 #[derive(Default)]
 pub(super) struct Window {
-    pub(super) unanswered: Arc<AtomicUsize>,
+    unanswered: AtomicUsize,
     /// `None` while the engine has none of this pipeline's copies; else those that wait behind them.
     waiting: Mutex<Option<VecDeque<Job>>>,
+}
+
+/// One unanswered call's place in a window.
+pub(super) struct Seat(pub(super) Arc<Window>);
+
+impl Drop for Seat {
+    fn drop(&mut self) {
+        self.0.unanswered.fetch_sub(1, Relaxed);
+    }
 }
 
 /// Starts a call without waiting for its copy or its answer.
@@ -39,14 +48,14 @@ pub(super) fn submit(
     operation: &str,
     payload: Payload<'static>,
     options: &CallOptions<'_>,
-    window: Option<&Arc<Window>>,
+    seat: Option<Seat>,
 ) -> Result<Call> {
     let (engine, settings) = (
         core.session.engine(),
         core.session.settings().overridden(options.overrides()),
     );
     let prepared = core.prepare(operation, &payload, options)?;
-    let counter = window.map(|window| Arc::clone(&window.unanswered));
+    let window = seat.as_ref().map(|seat| Arc::clone(&seat.0));
     let deadline = options.patience.deadline;
     let offloaded = |len| engine.offloads(len, &settings.copy_options(engine, len, false));
 
@@ -62,7 +71,7 @@ pub(super) fn submit(
                 message,
                 in_place,
                 copying: Some(payload.addresses()),
-                window: counter,
+                seat,
             };
             let key = core.start(call, deadline)?;
             let job = Job {
@@ -72,25 +81,19 @@ pub(super) fn submit(
                 options: settings.copy_options(engine, len, alone),
                 payload,
             };
-            let now = match window {
+            let now = match &window {
                 Some(window) => window.hold(job),
                 None => Some(job),
             };
             if let Some(job) = now {
-                run(core, vec![job], window.cloned());
+                run(core, vec![job], window);
             }
             key
         }
         prepared => {
             // SAFETY: `payload` is alive until this function returns.
             let call = unsafe { core.copy_now(prepared, &settings, false)? };
-            core.start(
-                NewCall {
-                    window: counter,
-                    ..call
-                },
-                deadline,
-            )?
+            core.start(NewCall { seat, ..call }, deadline)?
         }
     };
     let call = Call::new(core, key);
@@ -134,6 +137,19 @@ fn run(core: &Arc<Core>, mut batch: Vec<Job>, window: Option<Arc<Window>>) {
 }
 
 impl Window {
+    /// A place for one more call, if fewer than `depth` are unanswered.
+    pub(super) fn seat(self: &Arc<Self>, depth: usize) -> Option<Seat> {
+        let one_more = |unanswered| (unanswered < depth).then_some(unanswered + 1);
+        self.unanswered
+            .fetch_update(Relaxed, Relaxed, one_more)
+            .ok()
+            .map(|_| Seat(Arc::clone(self)))
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.unanswered.load(Relaxed) == 0
+    }
+
     /// Keeps `job` for the next batch if the engine is busy with this pipeline, or gives it back to run now.
     fn hold(&self, job: Job) -> Option<Job> {
         let mut waiting = lock(&self.waiting);
@@ -165,5 +181,48 @@ impl Window {
                 .chain(waiting.drain(..more))
                 .collect(),
         )
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const MIB: usize = 1 << 20;
+
+    fn job(key: Key, len: usize, inject: bool) -> Job {
+        Job {
+            key,
+            ops: Vec::new(),
+            len,
+            options: Options {
+                inject,
+                ..Options::default()
+            },
+            payload: ().into(),
+        }
+    }
+
+    #[test]
+    fn copies_that_queue_behind_another_go_as_one_batch_while_they_are_alike_and_small() {
+        let window = Window::default();
+        assert!(window.hold(job(0, MIB, false)).is_some());
+        let waiting = [
+            (MIB, false),
+            (MIB, false),
+            (MIB, false),
+            (MIB, true),
+            (BATCH_BYTES, true),
+        ];
+        for (key, (len, inject)) in (1..).zip(waiting) {
+            assert!(window.hold(job(key, len, inject)).is_none());
+        }
+
+        let keys = |batch: Vec<Job>| batch.iter().map(|job| job.key).collect::<Vec<_>>();
+        let batches: Vec<_> = std::iter::from_fn(|| window.next_batch())
+            .map(keys)
+            .collect();
+        assert_eq!(batches, [vec![1, 2, 3], vec![4], vec![5]]);
+        assert!(window.hold(job(6, MIB, false)).is_some());
     }
 }

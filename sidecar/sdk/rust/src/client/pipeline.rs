@@ -2,7 +2,6 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 
 use super::offload::{self, Window};
 use super::{Call, Client};
@@ -13,6 +12,7 @@ use crate::{CallOptions, Deadline, Error, ErrorKind, Message, Patience, Payload,
 
 /// A window of unanswered calls. Copies that queue up go to the engine as one batch and share a
 /// doorbell, and answers are not looked for until the window is full or a result is asked for.
+/// Threads may share it.
 pub struct Pipeline {
     client: Client,
     depth: usize,
@@ -34,65 +34,64 @@ impl Pipeline {
     }
 
     /// Starts a call, first waiting for an answer if the window is full.
-    pub fn submit(
-        &mut self,
-        operation: &str,
-        payload: impl Into<Payload<'static>>,
-    ) -> Result<Call> {
+    pub fn submit(&self, operation: &str, payload: impl Into<Payload<'static>>) -> Result<Call> {
         self.submit_with(operation, payload, CallOptions::new())
     }
 
     /// As [`submit`](Self::submit), with options.
     pub fn submit_with(
-        &mut self,
+        &self,
         operation: &str,
         payload: impl Into<Payload<'static>>,
         options: CallOptions<'_>,
     ) -> Result<Call> {
-        if !self.wait_for_fewer_than(self.depth, options.patience)? {
+        let Some(seat) = self.wait(options.patience, |window| window.seat(self.depth))? else {
             let message = format!(
                 "the deadline passed while the pipeline's {} earlier calls were unanswered; allow a longer timeout",
                 self.depth
             );
             return Err(Error::new(ErrorKind::DeadlineExceeded, message));
-        }
+        };
         offload::submit(
             self.client.core()?,
             operation,
             payload.into(),
             &options,
-            Some(self.window()?),
+            Some(seat),
         )
     }
 
     /// Waits until every call has been answered. False if `patience` ran out first.
     pub fn flush<'a>(&self, patience: impl Into<Patience<'a>>) -> Result<bool> {
-        self.wait_for_fewer_than(1, patience.into())
+        Ok(self
+            .wait(patience.into(), |window| window.is_empty().then_some(()))?
+            .is_some())
     }
 
-    fn window(&self) -> Result<&Arc<Window>> {
-        self.window.get_or_make(|| Ok(Arc::default()))
-    }
-
-    fn wait_for_fewer_than(&self, limit: usize, patience: Patience<'_>) -> Result<bool> {
-        let (core, unanswered) = (self.client.core()?, &self.window()?.unanswered);
-        let has_room = || unanswered.load(Relaxed) < limit;
-        if has_room() {
-            return Ok(true);
+    /// Waits for answers until `ready` yields; `None` if `patience` ran out first.
+    fn wait<T>(
+        &self,
+        patience: Patience<'_>,
+        ready: impl Fn(&Arc<Window>) -> Option<T>,
+    ) -> Result<Option<T>> {
+        let (core, window) = (
+            self.client.core()?,
+            self.window.get_or_make(|| Ok(Arc::default()))?,
+        );
+        if let Some(value) = ready(window) {
+            return Ok(Some(value));
         }
-        let room = core.wait_reviewing(
+        core.wait_reviewing(
             patience,
             core.session.settings().polling,
-            |State { role, links, .. }| {
-                let due = if has_room() {
-                    Deadline::NEVER
-                } else {
-                    role.review_all(Some(unanswered), links)
-                };
-                (has_room().then_some(()), due)
+            |State { role, links, .. }| match ready(window) {
+                Some(value) => (Some(value), Deadline::NEVER),
+                None => {
+                    let due = role.review_all(Some(window), links);
+                    (ready(window), due)
+                }
             },
-        )?;
-        Ok(room.is_some())
+        )
     }
 }
 

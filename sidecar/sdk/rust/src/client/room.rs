@@ -14,6 +14,9 @@ const OWN_FAULT_GRACE: Duration = TICK.saturating_add(Duration::from_millis(50))
 /// The least that a sender with no deadline waits for a sidecar that has gone, to outlast an upgrade.
 const SIDECAR_GRACE: Duration = Duration::from_secs(60);
 
+/// How long a sender that has somewhere else to go waits for the sidecar to make a segment.
+const TRY_TIMEOUT: Duration = Duration::from_secs(3);
+
 impl Core {
     /// Takes a block, waiting for others to make room if they can.
     pub(super) fn reserve(&self, len: usize, patience: Patience<'_>) -> Result<Block> {
@@ -51,7 +54,7 @@ impl Core {
     /// As [`reserve`](Self::reserve), but any refusal is final.
     pub(super) fn try_reserve(&self, len: usize) -> Result<Block> {
         let answer = self.hub.wait(
-            Deadline::after(self.timeout),
+            Deadline::after(TRY_TIMEOUT),
             BLOCK,
             |State { role, links, .. }| {
                 // A forked child has yet to hear from the sidecar, which is no reason to refuse.
@@ -76,7 +79,7 @@ impl Core {
             {
                 (
                     OWN_FAULT_GRACE,
-                    ". This process's own buffers are in the way: drop those that it no longer needs",
+                    ". This process's own buffers and views are in the way: drop those that it no longer needs",
                 )
             }
             Refusal::NoRoom(_) => (Duration::MAX, ""),

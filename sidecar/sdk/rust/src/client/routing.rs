@@ -267,7 +267,11 @@ impl Role for Calls {
             if unannounced {
                 link.outbound.flush();
             }
-            if link.peer.unanswered.is_empty() && !link.peer.accepts(next_order) {
+            // Closing would end its loans, while the replica may still be reading them.
+            if link.peer.unanswered.is_empty()
+                && !link.peer.accepts(next_order)
+                && !link.outbound.has_loans()
+            {
                 link.end(Ending::Closed(Error::new(
                     ErrorKind::Unavailable,
                     "the channel has drained",

@@ -113,7 +113,7 @@ impl Server {
             Some(std::iter::once(first).chain(others))
         };
         while let Some(batch) = core.next(take) {
-            let requests: Vec<_> = batch.filter_map(|taken| Request::open(taken)).collect();
+            let requests: Vec<_> = batch.filter_map(Request::open).collect();
             if !requests.is_empty() {
                 return requests;
             }

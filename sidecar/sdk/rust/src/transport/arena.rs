@@ -292,8 +292,15 @@ impl Arena {
 
     /// Gives back the segments that have been idle for a while or, if `urgent`, all unused ones.
     pub fn give_back(&self, urgent: bool) {
-        let now = Deadline::now();
-        lock(&self.state).regions.retain_mut(|region| {
+        lock(&self.state).give_back(urgent);
+    }
+}
+
+impl Regions {
+    /// True if any segment went.
+    fn give_back(&mut self, urgent: bool) -> bool {
+        let (now, before) = (Deadline::now(), self.regions.len());
+        self.regions.retain_mut(|region| {
             let unused = region.free.is_unused();
             if std::mem::take(&mut region.touched) || !unused {
                 region.idle_since = now;
@@ -301,10 +308,9 @@ impl Arena {
             let fresh = region.fresh_until.is_some_and(|until| now < until);
             !unused || fresh || !(urgent || region.idle_since.plus(IDLE) <= now)
         });
+        self.regions.len() < before
     }
-}
 
-impl Regions {
     fn answered(
         &mut self,
         class: Class,
@@ -331,11 +337,23 @@ impl Regions {
                 };
                 self.regions.insert(at, region);
             }
-            // A refusal can cost the sidecar a failed allocation, so asking takes a tenth of its time at most.
-            Err(refusal) => self.asks.push(Ask {
-                needed,
-                refused: Some((refusal, Deadline::after((10 * took).clamp(RETRY, 5 * TICK)))),
-            }),
+            Err(refusal) => {
+                // A full quota is quickly seen and may soon pass. Any other refusal can have cost
+                // the sidecar a failed allocation, so asking again takes a tenth of its time at most.
+                let is_quota = matches!(&refusal, Refusal::NoRoom(no_room) if no_room.shortage == Shortage::Quota);
+                let pause = if is_quota {
+                    RETRY
+                } else {
+                    (10 * took).clamp(RETRY, 5 * TICK)
+                };
+                // A refusal that this arena's own unused segments explain is no answer yet.
+                if !(is_quota && self.give_back(true)) {
+                    self.asks.push(Ask {
+                        needed,
+                        refused: Some((refusal, Deadline::after(pause))),
+                    });
+                }
+            }
         }
     }
 

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::io;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 
 use memlane_wire::control::Handle;
@@ -150,6 +151,20 @@ impl Inbound {
             return Err(Violation::new(
                 "it attached too many segments, or one twice",
             ));
+        }
+        // One segment under many numbers would cost this end page tables, and the peer nothing.
+        let file = |fd: BorrowedFd<'_>| {
+            rustix::fs::fstat(fd)
+                .ok()
+                .map(|stat| (stat.st_dev, stat.st_ino))
+        };
+        let offered = file(fd.as_fd());
+        if self
+            .segments
+            .values()
+            .any(|held| file(held.segment().as_fd()) == offered)
+        {
+            return Err(Violation::new("it attached one segment under two numbers"));
         }
         let segment = Segment::map_as_reader(fd)
             .map_err(|error| Violation::new(format!("its segment could not be mapped: {error}")))?;

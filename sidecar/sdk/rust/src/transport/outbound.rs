@@ -1,7 +1,7 @@
 //! The sending half of a channel. It has a lock of its own, so that replying to a call or dropping
 //! a view never waits for the hub.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::io;
 use std::ops::Range;
 use std::os::fd::{AsFd, BorrowedFd};
@@ -31,6 +31,7 @@ pub(super) mod packet {
 }
 
 /// Several times what the calls in flight can need. A peer that leaves more unread is dropped.
+/// Releases do not count, because the application may drop any number of views at once.
 const BACKLOG_ITEMS: usize = 8 * memlane_wire::limits::CALLS_IN_FLIGHT;
 
 /// The blocks of one message, which stay put until the receiver releases them.
@@ -98,8 +99,10 @@ struct Sender {
     producer: Producer<Lane>,
     /// What found the ring or the socket full, in order.
     backlog: VecDeque<Unsent>,
+    /// No fewer than the releases in the backlog.
+    releases: usize,
     attached: Vec<(Handle, Weak<Held>)>,
-    loans: VecDeque<(u64, Loan)>,
+    loans: BTreeMap<u64, Loan>,
     closed: bool,
     violation: Option<Violation>,
 }
@@ -121,7 +124,8 @@ impl Outbound {
             producer: Producer::new(own.clone(), peer.clone()),
             backlog: VecDeque::new(),
             attached: Vec::new(),
-            loans: VecDeque::new(),
+            loans: BTreeMap::new(),
+            releases: 0,
             closed: false,
             violation: None,
         };
@@ -190,9 +194,7 @@ impl Outbound {
                     sender.backlog.push_back(Unsent::Attach(Arc::clone(held)));
                 }
             }
-            sender
-                .loans
-                .push_back((call, std::mem::take(&mut message.loan)));
+            sender.loans.insert(call, std::mem::take(&mut message.loan));
         }
         self.push(&mut sender, &message.frame);
         if !more {
@@ -250,12 +252,12 @@ impl Outbound {
 
     /// Ends the loan of `call`, if there is one.
     pub fn recall(&self, call: u64) -> Option<Loan> {
-        let mut sender = lock(&self.sender);
-        let at = sender
-            .loans
-            .iter()
-            .position(|(number, _)| *number == call)?;
-        sender.loans.remove(at).map(|(_, loan)| loan)
+        lock(&self.sender).loans.remove(&call)
+    }
+
+    /// Whether the peer has views of any message.
+    pub(crate) fn has_loans(&self) -> bool {
+        !lock(&self.sender).loans.is_empty()
     }
 
     /// Whether the peer may still be reading any of these addresses.
@@ -300,6 +302,9 @@ impl Outbound {
 
     fn shut(&self, sender: &mut Sender, violation: Option<Violation>) {
         if !std::mem::replace(&mut sender.closed, true) {
+            if violation.is_some() {
+                self.own().disavow_taken();
+            }
             sender.violation = violation;
             sender.backlog.clear();
             self.backlogged.store(false, Relaxed);
@@ -318,7 +323,8 @@ impl Outbound {
         }
         sender.backlog.push_back(Unsent::Frame(frame.to_vec()));
         self.backlogged.store(true, Relaxed);
-        if sender.backlog.len() > BACKLOG_ITEMS {
+        sender.releases += usize::from(frame[0] == Signal::Release as u8);
+        if sender.backlog.len() > BACKLOG_ITEMS + sender.releases {
             self.shut(
                 sender,
                 Some(Violation::new("it keeps sending but has stopped reading")),
@@ -346,6 +352,7 @@ impl Outbound {
                 break;
             }
         }
+        sender.releases = sender.releases.min(sender.backlog.len());
         self.backlogged.store(!sender.backlog.is_empty(), Relaxed);
     }
 
