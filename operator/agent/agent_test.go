@@ -4,6 +4,7 @@ import (
 	"os"
 	"testing"
 
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
@@ -110,6 +111,39 @@ func TestADeletedPodKeepsItsPolicyUntilItsSandboxIsGone(t *testing.T) {
 		v.forget(func(types.UID) bool { return running })
 		if got, _, _ := v.podPolicies(); (len(got) == 1) != running {
 			t.Errorf("with a sandbox: %t, the policies are %v", running, got)
+		}
+	}
+}
+
+func TestTheSidecarIsSentNeitherSelectorsNorFinishedPods(t *testing.T) {
+	file := t.TempDir() + "/view.json"
+	policies := []v1alpha1.OffloadPolicy{{
+		ObjectMeta: metav1.ObjectMeta{Namespace: "a", Name: "all"},
+		Spec:       v1alpha1.OffloadPolicySpec{Selector: &metav1.LabelSelector{}, Engine: "cpu"},
+	}}
+	var pods []pod
+	for _, phase := range []corev1.PodPhase{corev1.PodPending, corev1.PodRunning, corev1.PodSucceeded, corev1.PodFailed} {
+		mirrored, err := essence(&corev1.Pod{
+			ObjectMeta: metav1.ObjectMeta{Namespace: "a", Name: string(phase), UID: types.UID(phase)},
+			Status:     corev1.PodStatus{Phase: phase},
+		})
+		if err != nil {
+			t.Fatal(err)
+		}
+		pods = append(pods, listedPod(mirrored.(*corev1.Pod)))
+	}
+	running := loadView(file)
+	running.replace(pods, policies)
+
+	for name, v := range map[string]*view{"running": running, "restarted": loadView(file)} {
+		got, _, _ := v.podPolicies()
+		if len(got) != 2 || got[0].Pod != "Pending" || got[1].Pod != "Running" {
+			t.Errorf("a %s agent sends %+v", name, got)
+		}
+		for _, sent := range got {
+			if spec := sent.Policy.(v1alpha1.OffloadPolicySpec); spec.Selector != nil || spec.Engine != "cpu" {
+				t.Errorf("a %s agent sends %+v", name, sent)
+			}
 		}
 	}
 }

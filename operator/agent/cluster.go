@@ -115,7 +115,7 @@ func (a *Agent) followCluster(ctx context.Context) {
 		var slotted []pod
 		for _, p := range itemsOf[corev1.Pod](pods) {
 			if hasSlot(p) {
-				slotted = append(slotted, newPod(p.ObjectMeta, cmp.Or(p.Spec.ServiceAccountName, "default")))
+				slotted = append(slotted, listedPod(p))
 			}
 		}
 		// In a fixed order, so that the view's file is written only for a change.
@@ -135,6 +135,16 @@ func (a *Agent) followCluster(ctx context.Context) {
 	}
 }
 
+func listedPod(p *corev1.Pod) pod {
+	described := newPod(p.ObjectMeta, cmp.Or(p.Spec.ServiceAccountName, "default"))
+	described.Finished = hasFinished(p)
+	return described
+}
+
+func hasFinished(p *corev1.Pod) bool {
+	return p.Status.Phase == corev1.PodSucceeded || p.Status.Phase == corev1.PodFailed
+}
+
 func hasSlot(p *corev1.Pod) bool {
 	return slices.ContainsFunc(slices.Concat(p.Spec.InitContainers, p.Spec.Containers), func(c corev1.Container) bool {
 		slots := c.Resources.Limits[v1alpha1.ResourceIPC]
@@ -147,7 +157,11 @@ func hasSlot(p *corev1.Pod) bool {
 func essence(item any) (any, error) {
 	switch object := item.(type) {
 	case *corev1.Pod:
-		object.ResourceVersion, object.ManagedFields, object.Status = "", nil, corev1.PodStatus{}
+		var status corev1.PodStatus
+		if hasFinished(object) {
+			status.Phase = object.Status.Phase
+		}
+		object.ResourceVersion, object.ManagedFields, object.Status = "", nil, status
 	case *v1alpha1.OffloadPolicy:
 		*object = v1alpha1.OffloadPolicy{Spec: object.Spec, ObjectMeta: metav1.ObjectMeta{
 			Namespace: object.Namespace, Name: object.Name, CreationTimestamp: object.CreationTimestamp,

@@ -29,6 +29,8 @@ const unknownAccount = "_unknown"
 type pod struct {
 	metav1.ObjectMeta `json:"metadata"`
 	ServiceAccount    string `json:"serviceAccount"`
+	// Whether its containers have ended for good. A Job's pods can stay like that for days.
+	Finished bool `json:"finished,omitempty"`
 	// Whether the API server has the pod now.
 	listed bool
 }
@@ -142,7 +144,8 @@ func (v *view) awaitPod(ctx context.Context, fromRuntime metav1.ObjectMeta) pod 
 	}
 }
 
-// podPolicies lists each pod's policy, and returns a channel that closes when that may have changed.
+// podPolicies lists the policy of each pod that has not finished, and returns a channel that closes
+// when that may have changed.
 func (v *view) podPolicies() (policies []admin.PodPolicy, complete bool, changed <-chan struct{}) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
@@ -153,8 +156,14 @@ func (v *view) podPolicies() (policies []admin.PodPolicy, complete bool, changed
 	})
 	pods = slices.CompactFunc(pods, func(a, b pod) bool { return a.Namespace == b.Namespace && a.Name == b.Name })
 	for _, p := range pods {
+		if p.Finished {
+			continue
+		}
 		if policy := v1alpha1.SelectPolicy(&p, v.Policies).Policy; policy != nil {
-			policies = append(policies, admin.PodPolicy{Namespace: p.Namespace, Pod: p.Name, Policy: policy.Spec})
+			// The selector has done its work, and a long one would be repeated for every pod.
+			spec := policy.Spec
+			spec.Selector = nil
+			policies = append(policies, admin.PodPolicy{Namespace: p.Namespace, Pod: p.Name, Policy: spec})
 		}
 	}
 	return policies, v.complete, v.changed
