@@ -142,5 +142,10 @@ func TestTheSidecarHasNeitherContainerdNorAnAPIToken(t *testing.T) {
 		if err == nil || !strings.Contains(err.Error(), "Permission denied") {
 			t.Errorf("the sidecar's user looking for the agent's %s got %v", path, err)
 		}
+		// The device plugin, and what `kubectl exec` starts beside the sidecar, have the agent's own uid.
+		_, err = c.OnNode(node, "setpriv", "--inh-caps=-all", "--bounding-set=-all,+chown,+setgid,+setpcap,+setuid,+sys_nice", "stat", inAgent)
+		if err == nil || !strings.Contains(err.Error(), "Permission denied") {
+			t.Errorf("another root process of the pod looking for the agent's %s got %v", path, err)
+		}
 	}
 }

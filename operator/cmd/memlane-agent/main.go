@@ -13,6 +13,7 @@ import (
 	"github.com/go-logr/logr"
 	"github.com/spf13/pflag"
 	"golang.org/x/sync/errgroup"
+	"golang.org/x/sys/unix"
 	"k8s.io/klog/v2"
 	"sigs.k8s.io/controller-runtime/pkg/client/config"
 	"sigs.k8s.io/controller-runtime/pkg/log"
@@ -29,6 +30,12 @@ func main() {
 }
 
 func run(args []string) error {
+	// The pod's containers see each other's processes, and all start as root. Any of them could
+	// otherwise reach the token and containerd's socket through /proc/PID/root.
+	if err := unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0); err != nil {
+		return fmt.Errorf("cannot hide the agent's files from other processes: %w; allow prctl in its seccomp profile", err)
+	}
+
 	var c agent.Config
 	flags := pflag.NewFlagSet("memlane-agent", pflag.ContinueOnError)
 	flags.SortFlags = false
