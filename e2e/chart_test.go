@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -15,6 +16,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"memlane.io/memlane/e2e/harness"
+	"memlane.io/memlane/operator/webhook"
 )
 
 func render(c *harness.Cluster, args ...string) (string, error) {
@@ -103,11 +105,25 @@ func TestWrongValuesAreRefusedWithTheirCause(t *testing.T) {
 		"node.pool.hugepagesOnly=true":             "set pool.hugepages",
 		"node.dsa.provision.enabled=true":          "set both",
 		"node.resources.sidecar.limits.memory=1Gi": "follows from the pool",
+		"node.dsa.provision.maxTransfer=2G":        "a power of two",
+		"node.dsa.provision.maxTransfer=2Ki":       "4Ki or more",
+		"operator.unusedPolicyGrace=9999999h":      "to 1000000h",
 		"nodeGroups.big.pool.size=64Gi":            "nodeLabel",
 		"onlyNodeGroups=true":                      "no node would run memlane",
 	} {
 		if _, err := render(c, "--set", values); err == nil || !strings.Contains(strings.SplitN(err.Error(), "\n", 2)[1], want) {
 			t.Errorf("%s gave %v, want %q", values, err, want)
 		}
+	}
+}
+
+func TestTheChartAllowsExactlyTheCertificateLifetimesThatTheOperatorDoes(t *testing.T) {
+	c := harness.Connect(t)
+	for lifetime, want := range map[time.Duration]string{
+		webhook.ShortestLifetime - time.Second: "operator.certificateLifetime is",
+		webhook.ShortestLifetime:               "<nil>",
+	} {
+		_, err := render(c, "--set", "operator.certificateLifetime="+lifetime.String())
+		expectText(t, lifetime.String(), err, want)
 	}
 }

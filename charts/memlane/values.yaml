@@ -41,7 +41,7 @@ node:
       sharedQueues: 1
       dedicatedQueues: 0
       blockOnFault: true
-      # Lowered to what the device allows.
+      # A power of two, from 4Ki. Lowered to what the device allows.
       maxTransfer: 2Gi
 
   # k3s has /run/k3s/containerd/containerd.sock.
@@ -82,7 +82,7 @@ onlyNodeGroups: false
 
 operator:
   replicas: 2
-  # The webhook's certificate is renewed well before this ends.
+  # The webhook's certificate is renewed well before this ends. At least 1m.
   certificateLifetime: 2160h
   # How long a policy that the operator made outlives its workload's last pod.
   unusedPolicyGrace: 10m

@@ -62,6 +62,21 @@ capabilities:
 {{- mulf $number (get $units $unit) | int64 }}
 {{- end }}
 
+{{/* Takes a value's name, a duration such as 1h30m and the fewest seconds allowed, and gives the duration. */}}
+{{- define "memlane.duration" -}}
+{{- $name := index . 0 }}
+{{- $duration := index . 1 }}
+{{- $least := index . 2 }}
+{{- $seconds := 0.0 }}
+{{- range regexFindAll "[0-9]+[hms]" $duration -1 }}
+{{- $seconds = addf $seconds (mulf (regexFind "[0-9]+" .) (get (dict "h" 3600 "m" 60 "s" 1) (regexFind "[hms]" .))) }}
+{{- end }}
+{{- if or (lt $seconds (float64 $least)) (gt $seconds 3.6e9) }}
+{{- fail (printf "%s is %s; give from %ds to 1000000h" $name $duration $least) }}
+{{- end }}
+{{- $duration }}
+{{- end }}
+
 {{/* The probes of a container that has /healthz and /readyz on the named port. */}}
 {{- define "memlane.httpProbes" -}}
 livenessProbe:

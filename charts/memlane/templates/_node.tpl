@@ -25,6 +25,7 @@ groups apart.
 {{- range $groups }}
   {{- $size := include "memlane.bytes" (list (print .path ".pool.size") .pool.size) | int64 }}
   {{- $huge := include "memlane.bytes" (list (print .path ".pool.hugepages") .pool.hugepages) | int64 }}
+  {{- $transfer := include "memlane.bytes" (list (print .path ".dsa.provision.maxTransfer") .dsa.provision.maxTransfer) | int64 }}
   {{- if lt $size 2097152 }}
     {{- fail (printf "%s.pool.size is %d bytes, less than one segment of 2Mi; give it a unit, such as 8Gi" .path $size) }}
   {{- else if ne (mod $huge 2097152) 0 }}
@@ -37,6 +38,8 @@ groups apart.
     {{- fail (printf "%s.dsa.provision.enabled is true and dsa.enabled is not; set both" .path) }}
   {{- else if and .dsa.provision.enabled (eq (add .dsa.provision.sharedQueues .dsa.provision.dedicatedQueues) 0) }}
     {{- fail (printf "%s.dsa.provision makes no queue; set sharedQueues or dedicatedQueues" .path) }}
+  {{- else if or (lt $transfer 4096) (not (regexMatch "^10*$" (printf "%b" $transfer))) }}
+    {{- fail (printf "%s.dsa.provision.maxTransfer is %d bytes; give a power of two of 4Ki or more, such as 2Gi" .path $transfer) }}
   {{- else if gt (int .dsa.reservedPerQueue) (int .dsa.podsPerQueue) }}
     {{- fail (printf "%s.dsa.reservedPerQueue is more than podsPerQueue, of which it is a part" .path) }}
   {{- else if dig "limits" "memory" "" .resources.sidecar }}

@@ -40,8 +40,8 @@ spec:
           command: [memlane-operator]
           args:
             - --namespace={{ .Release.Namespace }}
-            - --certificate-lifetime={{ .Values.operator.certificateLifetime }}
-            - --unused-policy-grace={{ .Values.operator.unusedPolicyGrace }}
+            - --certificate-lifetime={{ include "memlane.duration" (list "operator.certificateLifetime" .Values.operator.certificateLifetime 60) }}
+            - --unused-policy-grace={{ include "memlane.duration" (list "operator.unusedPolicyGrace" .Values.operator.unusedPolicyGrace 0) }}
             - --log-level={{ .Values.operator.logLevel }}
           ports:
             - {name: webhook, containerPort: 9443}
