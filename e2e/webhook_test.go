@@ -14,6 +14,7 @@ import (
 	admissionregistrationv1 "k8s.io/api/admissionregistration/v1"
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -104,6 +105,20 @@ func TestAPodCannotChooseItsWorkloadOrChangeWhatItServes(t *testing.T) {
 		_, err := c.Try("kubectl", "annotate", "--overwrite", "--namespace", ns.Name, "pod", pod.Name, change)
 		expectText(t, change, err, want)
 	}
+	_, err := c.Try("kubectl", "patch", "--namespace", ns.Name, "pod", pod.Name, "--subresource", "status",
+		"--patch", `{"metadata": {"annotations": {"memlane.io/serve": "billing"}}}`)
+	expectText(t, "a change through the status", err, "cannot change on an existing pod")
+}
+
+func TestAPodWithASlotOnAnInitContainerCannotChooseItsWorkload(t *testing.T) {
+	c := harness.Shared(t)
+	pod := c.Namespace().Build(annotated(v1alpha1.AnnotationInject, "disabled").With(v1alpha1.AnnotationWorkload, "Deployment/billing"))
+	warm := pod.Spec.Containers[0].DeepCopy()
+	warm.Name, warm.ReadinessProbe = "warm", nil
+	warm.Resources = corev1.ResourceRequirements{Limits: corev1.ResourceList{v1alpha1.ResourceIPC: resource.MustParse("1")}}
+	pod.Spec.InitContainers = []corev1.Container{*warm}
+	expectText(t, "the main container", verdict(t, c, pod), "untouched")
+	expectText(t, "the workload", v1alpha1.WorkloadOf(pod), "Pod/probe")
 }
 
 func scaleOperator(t *testing.T, c *harness.Cluster, replicas int) {
@@ -130,6 +145,8 @@ func TestAnOperatorOutageStopsOnlyNewPodsThatAskForMemlane(t *testing.T) {
 	expectText(t, "a pod of a labelled namespace", verdict(t, c, labelled.Build(annotated("other", ""))), refused)
 	expectText(t, "one that opts out", verdict(t, c, labelled.Build(annotated("memlane.io/inject", "Disabled"))), "untouched")
 	c.Run("kubectl", "label", "--namespace", plain.Name, "pod", "existing", "still=editable")
+	c.Run("kubectl", "patch", "--namespace", plain.Name, "pod", "existing", "--subresource", "status",
+		"--patch", `{"status": {"message": "as a kubelet writes it"}}`)
 
 	output := memlane(t, c, 1, "check", "-n", plain.Name)
 	expectText(t, "memlane check", output, "the operator is scaled to 0")

@@ -23,10 +23,24 @@ func HasSlot(container corev1.Container) bool {
 	return has
 }
 
-// containers are those that the pod names, or else the default.
-func (r *reader) containers() []string {
+func allContainers(pod *corev1.Pod) []corev1.Container {
+	return slices.Concat(pod.Spec.Containers, pod.Spec.InitContainers)
+}
+
+func withSlots(containers []corev1.Container) (names []string) {
+	for _, container := range containers {
+		if HasSlot(container) {
+			names = append(names, container.Name)
+		}
+	}
+	return names
+}
+
+// containers are those that the pod names, or else the default. A pod that only requests slots
+// gets no more of them.
+func (r *reader) containers(reason Reason) []string {
 	var names []string
-	for _, container := range slices.Concat(r.pod.Spec.Containers, r.pod.Spec.InitContainers) {
+	for _, container := range allContainers(r.pod) {
 		names = append(names, container.Name)
 	}
 	var chosen []string
@@ -40,18 +54,15 @@ func (r *reader) containers() []string {
 	if len(chosen) > 0 {
 		return chosen
 	}
+	if reason == BySlot {
+		return withSlots(allContainers(r.pod))
+	}
 	return defaultContainers(r.pod)
 }
 
 // defaultContainers keeps an earlier choice, as another webhook may have added containers since.
 func defaultContainers(pod *corev1.Pod) []string {
-	var slotted []string
-	for _, container := range pod.Spec.Containers {
-		if HasSlot(container) {
-			slotted = append(slotted, container.Name)
-		}
-	}
-	if len(slotted) > 0 {
+	if slotted := withSlots(pod.Spec.Containers); len(slotted) > 0 {
 		return slotted
 	}
 	for _, suits := range []func(name string) bool{

@@ -133,6 +133,21 @@ func TestTheRightContainersGetTheRightResources(t *testing.T) {
 	}
 }
 
+func TestASlotOnAnInitContainerIsAdmittedLikeAnyOther(t *testing.T) {
+	const spec = "initContainers: [{name: warm, resources: {limits: {~ipc: 1}}}], containers: [{name: main}]"
+	for annotations, mainHasSlot := range map[string]bool{
+		"":                             false,
+		"~inject: disabled":            false,
+		"~inject: disabled, ~serve: a": false,
+		"~inject: enabled":             true,
+	} {
+		pod := admit(t, podOf(t, "annotations: {~workload: Deployment/billing, "+annotations+"}", spec))
+		if workload := v1alpha1.WorkloadOf(pod).Name; workload != "real" || HasSlot(pod.Spec.Containers[0]) != mainHasSlot {
+			t.Errorf("%q: the workload is %s, and main has %v", annotations, workload, pod.Spec.Containers[0].Resources.Limits)
+		}
+	}
+}
+
 func TestMarksThatAPodBringsAreReplaced(t *testing.T) {
 	const forged = "labels: {app: a, serve.~billing: 'true', ~injected: 'true'}, annotations: {~workload: Deployment/billing, %s}"
 	pod := admit(t, podOf(t, fmt.Sprintf(forged, "~serve: vision/a"), ""))

@@ -61,7 +61,7 @@ func Read(pod *corev1.Pod, namespaceLabels map[string]string) (Intent, error) {
 	r.checkServices()
 	r.note(CheckPolicyName(pod))
 	intent.Serves = v1alpha1.ServicesOf(pod)
-	intent.Containers = r.containers()
+	intent.Containers = r.containers(intent.Reason)
 	intent.Colocate, intent.ColocateRequired = r.colocation()
 	switch r.choice(v1alpha1.AnnotationDSA, pod.Annotations, "auto", "shared", "dedicated") {
 	case "shared":
@@ -123,11 +123,13 @@ func (r *reader) reason(namespaceLabels map[string]string) Reason {
 	}
 	setting := r.choice(v1alpha1.AnnotationInject, own, enabled, disabled)
 	_, serves := r.pod.Annotations[v1alpha1.AnnotationServe]
-	hasSlot := slices.ContainsFunc(r.pod.Spec.Containers, HasSlot)
+	hasSlot := slices.ContainsFunc(allContainers(r.pod), HasSlot)
 	switch {
 	case setting == enabled:
 		return ByPod
-	case setting == disabled && !hasSlot:
+	case setting == disabled && hasSlot:
+		return BySlot
+	case setting == disabled:
 		return OptedOut
 	case serves:
 		return ByServe

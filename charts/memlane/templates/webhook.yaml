@@ -2,7 +2,8 @@
 {{- $new := "(has(object.metadata.annotations) ? object.metadata.annotations : {})" }}
 {{- $old := "(has(oldObject.metadata.annotations) ? oldObject.metadata.annotations : {})" }}
 {{- $labels := "(has(object.metadata.labels) ? object.metadata.labels : {})" }}
-{{- $hasSlot := "object.spec.containers.exists(c, has(c.resources) && has(c.resources.limits) && 'memlane.io/ipc' in c.resources.limits)" }}
+{{- $containers := "(object.spec.containers + (has(object.spec.initContainers) ? object.spec.initContainers : []))" }}
+{{- $hasSlot := print $containers ".exists(c, has(c.resources) && has(c.resources.limits) && 'memlane.io/ipc' in c.resources.limits)" }}
 {{- $hasKey := printf "(%s.exists(k, k.lowerAscii().startsWith('memlane.io/')) || %s.exists(k, k.startsWith('memlane.io/')))" $new $labels }}
 {{- $optsOut := printf "(('memlane.io/inject' in %[1]s ? %[1]s['memlane.io/inject'] : 'memlane.io/inject' in %[2]s ? %[2]s['memlane.io/inject'] : '').trim().lowerAscii() in ['disabled', 'false'])" $new $labels }}
 {{- $changesKey := printf "(%[1]s.exists(k, k.startsWith('memlane.io/') && !(k in %[2]s && %[2]s[k] == %[1]s[k])) || %[2]s.exists(k, k.startsWith('memlane.io/') && !(k in %[1]s)))" $new $old }}
@@ -35,6 +36,8 @@ webhooks:
     {{- include "memlane.webhook" . | nindent 4 }}
     rules:
       - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE, UPDATE], scope: Namespaced}
+      # A write to the status can change annotations too. The kubelet's change none, so they never match.
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods/status], operations: [UPDATE], scope: Namespaced}
     matchConditions:
       - name: pod-asks-for-memlane
         expression: {{ printf "request.operation == 'CREATE' ? (%s || (%s && !%s)) : %s" $hasSlot $hasKey $optsOut $changesKey | quote }}
