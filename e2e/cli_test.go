@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/yaml"
 
 	"memlane.io/memlane/e2e/harness"
 	"memlane.io/memlane/operator/api/v1alpha1"
@@ -42,6 +43,14 @@ func awaitOutput(t *testing.T, c *harness.Cluster, wantStatus int, want string, 
 		output, status := asPlugin(t, c, args...)
 		return harness.Expect(status == wantStatus && strings.Contains(output, want), "status %d, and no %q in:\n%s", status, want, output)
 	})
+}
+
+func TestKubectlFindsThePluginWhoseVersionIsTheCharts(t *testing.T) {
+	c := harness.Connect(t)
+	var chart struct{ AppVersion string }
+	c.Must(yaml.Unmarshal([]byte(c.Run("helm", "show", "chart", c.Path("charts/memlane"))), &chart))
+	output := memlane(t, c, 0, "version", "--socket", t.TempDir()+"/absent.sock")
+	expectText(t, "kubectl memlane version", strings.Fields(output), "CLI "+chart.AppVersion+" Sidecar not running")
 }
 
 func TestCheckAndStatusDescribeAWorkingCluster(t *testing.T) {
