@@ -121,11 +121,9 @@ impl Calls {
         if !self.outbox.is_empty() || self.ended.is_some() {
             return None;
         }
-        let Link {
-            outbound,
-            peer: replica,
-            ..
-        } = &mut links[self.choose(self.last_order + 1, links)?];
+        let link = &mut links[self.choose(self.last_order + 1, links)?];
+        link.pace(short.data.len());
+        let (outbound, replica) = (&link.outbound, &mut link.peer);
         replica.last_number += 1;
         short.preface.set_number(replica.last_number);
         outbound.send_short(&short.preface, short.data);
@@ -257,6 +255,7 @@ impl Role for Calls {
                 .send(link.peer.last_number, &mut slot.call.message, more);
             link.peer.unanswered.push_back((link.peer.last_number, key));
             slot.stage = Stage::Sent(link.peer.channel, link.peer.last_number);
+            link.pace(slot.call.message.bytes);
             unannounced |= more;
         }
         let next_order = self

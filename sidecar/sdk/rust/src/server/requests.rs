@@ -209,7 +209,9 @@ impl Role for Requests {
                     ));
                 }
                 caller.last_call = parcel.call();
+                let bytes = parcel.bytes();
                 caller.queue.push_back(parcel);
+                link.pace(bytes);
             }
             Incoming::Signal(Signal::Cancel, call) => caller.cancel(call, &link.outbound),
             Incoming::Signal(Signal::Awaiting, call) => caller.parked.awaiting(call),

@@ -135,6 +135,12 @@ impl<R: Role> State<R> {
         self.rewatch();
     }
 
+    #[inline]
+    fn is_worth_spinning(&self, strategy: Strategy) -> bool {
+        !self.opening.iter().any(Opening::is_young)
+            && (strategy == Strategy::Spin || self.links.iter().any(|link| !link.slow))
+    }
+
     fn rewatch(&mut self) {
         self.spinners_copy = None;
         self.watched = self
@@ -282,7 +288,7 @@ impl<R: Role> Hub<R> {
             }
             if state.leader != Leader::None {
                 state = self.follow(state, until);
-            } else if may_spin && !state.opening.iter().any(Opening::is_young) {
+            } else if may_spin && state.is_worth_spinning(polling.strategy) {
                 (state, may_spin) = self.spin(state, until, polling);
             } else {
                 state = self.sleep(state, until);

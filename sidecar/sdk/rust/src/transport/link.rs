@@ -5,7 +5,7 @@ use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use memlane_wire::control::{ChannelId, ChannelInfo, Handle};
+use memlane_wire::control::{ChannelId, ChannelInfo, Delivery, Handle};
 use memlane_wire::fork::LocalFd;
 use memlane_wire::lane::Lane;
 use memlane_wire::{Violation, socket};
@@ -124,6 +124,7 @@ impl<P> Opening<P> {
             inbound,
             peer: self.peer,
             ending: None,
+            slow: false,
         }
     }
 }
@@ -136,9 +137,19 @@ pub struct Link<P> {
     /// The role's state for this channel.
     pub peer: P,
     pub(super) ending: Option<Ending>,
+    /// Whether its frames come too far apart for spinning to catch one.
+    pub(super) slow: bool,
 }
 
 impl<P> Link<P> {
+    /// Notes the size of the latest request. The sidecar takes longer to copy a large one than any
+    /// spin lasts, and needs the cores meanwhile.
+    #[inline]
+    pub(crate) fn pace(&mut self, request_bytes: usize) {
+        const LARGE: usize = 4 << 20;
+        self.slow = request_bytes >= LARGE && self.outbound.info().delivery == Delivery::Isolated;
+    }
+
     /// The channel.
     #[inline]
     pub fn id(&self) -> ChannelId {
