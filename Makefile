@@ -66,7 +66,8 @@ bench-docs: build
 	bin/memlane bench ipc --check --output markdown >.tools/figures.md; status=$$?; \
 	test -s .tools/figures.md || exit 1; \
 	{ printf '\n### Copy engines: `memlane bench engine --check`\n\n```text\n'; \
-		bin/memlane bench engine --check || status=1; echo '```'; } >>.tools/figures.md; \
+		bin/memlane bench engine --check || status=1; \
+		bin/memlane bench engine --model --tables descriptors | tail -n +2; echo '```'; } >>.tools/figures.md; \
 	sed -i -e '/<!-- begin figures -->/r .tools/figures.md' \
 		-e '/<!-- begin figures -->/,/<!-- end figures -->/{//!d}' docs/benchmarks.md; \
 	exit $$status
