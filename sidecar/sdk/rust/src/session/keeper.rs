@@ -165,6 +165,8 @@ impl Keeper<'_> {
         self.apply_calibration(calibration);
         (self.welcomed, self.absence) = (true, None);
         self.notify(None, || Notice::Obstacle(None));
+        // Channels that ended with the last sidecar close first, so their viewed segments are presented.
+        self.notify(None, || Notice::Tick(Tidy::Nothing));
         self.shared.edit(|record| record.connected(socket));
     }
 
