@@ -197,6 +197,10 @@ impl Arena {
                 Err(refusal) => refusal,
             },
         };
+        // It ends the call that asked. The next one asks afresh, as the quota may have been raised.
+        if refusal.is_final() {
+            state.asks.retain(|ask| ask.needed != needed);
+        }
         // Mixing classes is better than waiting.
         self.carve(&mut state, needed, None)
             .map_or(Room::Refused(refusal), Room::Ready)
