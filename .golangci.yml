@@ -23,3 +23,5 @@ formatters:
   enable:
     - gofmt
     - goimports
+  exclusions:
+    paths: [web/node_modules]

@@ -2,6 +2,8 @@ module memlane.io/memlane
 
 go 1.25.0
 
+ignore ./web/node_modules
+
 require (
 	github.com/go-logr/logr v1.4.3
 	github.com/google/go-containerregistry v0.20.3
