@@ -261,6 +261,10 @@ type WorkloadStatus struct {
 	// +listType=set
 	// +optional
 	OverriddenBy []string `json:"overriddenBy,omitempty"`
+
+	// What the tuner has found and done.
+	// +optional
+	Tuning *Tuning `json:"tuning,omitempty"`
 }
 
 // OffloadPolicyList is a list of policies.

@@ -414,6 +414,340 @@ spec:
                     reason:
                       description: 'Why it governs them: Named, Selected or Default.'
                       type: string
+                    tuning:
+                      description: What the tuner has found and done.
+                      properties:
+                        decisions:
+                          description: The latest decisions, oldest first.
+                          items:
+                            description: Decision is the end of a trial, or the withdrawal
+                              of tuned settings.
+                            properties:
+                              changes:
+                                description: What was tried or withdrawn.
+                                items:
+                                  description: Change is one setting's move. `auto`
+                                    is the calibrated default.
+                                  properties:
+                                    from:
+                                      description: Its value before.
+                                      type: string
+                                    key:
+                                      description: The policy's field, such as polling.strategy.
+                                      type: string
+                                    to:
+                                      description: Its value after.
+                                      type: string
+                                  required:
+                                  - from
+                                  - key
+                                  - to
+                                  type: object
+                                type: array
+                                x-kubernetes-list-type: atomic
+                              evidence:
+                                description: What was measured.
+                                properties:
+                                  baseline:
+                                    description: The figure without the change.
+                                    format: int64
+                                    type: integer
+                                  calls:
+                                    description: How many calls the evidence rests
+                                      on.
+                                    format: int64
+                                    type: integer
+                                  candidate:
+                                    description: The figure with it.
+                                    format: int64
+                                    type: integer
+                                  gainPercent:
+                                    description: How much better the candidate is.
+                                      A loss is negative.
+                                    format: int32
+                                    type: integer
+                                  highPercent:
+                                    description: Its upper end.
+                                    format: int32
+                                    type: integer
+                                  lowPercent:
+                                    description: The lower end of a trial's confidence
+                                      interval for the gain.
+                                    format: int32
+                                    type: integer
+                                  objective:
+                                    description: 'What was compared: latency, throughput
+                                      or cpu.'
+                                    type: string
+                                  pairs:
+                                    description: How many paired samples a trial took.
+                                    format: int32
+                                    type: integer
+                                  source:
+                                    description: Model if predicted from the node's
+                                      calibration, Trial if measured on live calls.
+                                    type: string
+                                  unit:
+                                    description: 'The unit of the two figures: ns/call,
+                                      bytes/s or cpu-ns/call.'
+                                    type: string
+                                required:
+                                - baseline
+                                - calls
+                                - candidate
+                                - gainPercent
+                                - objective
+                                - source
+                                - unit
+                                type: object
+                              message:
+                                description: The decision as a sentence.
+                                type: string
+                              outcome:
+                                description: Kept, RolledBack, NoGain, NotEnoughData,
+                                  Abandoned or Withdrawn.
+                                type: string
+                              time:
+                                description: When it was made.
+                                format: date-time
+                                type: string
+                            required:
+                            - changes
+                            - message
+                            - outcome
+                            - time
+                            type: object
+                          type: array
+                          x-kubernetes-list-type: atomic
+                        message:
+                          description: The state as a sentence.
+                          type: string
+                        objective:
+                          description: 'What is being improved: latency, throughput
+                            or cpu.'
+                          type: string
+                        recommendation:
+                          description: What a person could write into `spec`.
+                          properties:
+                            changes:
+                              description: How those differ from the policy.
+                              items:
+                                description: Change is one setting's move. `auto`
+                                  is the calibrated default.
+                                properties:
+                                  from:
+                                    description: Its value before.
+                                    type: string
+                                  key:
+                                    description: The policy's field, such as polling.strategy.
+                                    type: string
+                                  to:
+                                    description: Its value after.
+                                    type: string
+                                required:
+                                - from
+                                - key
+                                - to
+                                type: object
+                              type: array
+                              x-kubernetes-list-type: atomic
+                            evidence:
+                              description: By how much.
+                              properties:
+                                baseline:
+                                  description: The figure without the change.
+                                  format: int64
+                                  type: integer
+                                calls:
+                                  description: How many calls the evidence rests on.
+                                  format: int64
+                                  type: integer
+                                candidate:
+                                  description: The figure with it.
+                                  format: int64
+                                  type: integer
+                                gainPercent:
+                                  description: How much better the candidate is. A
+                                    loss is negative.
+                                  format: int32
+                                  type: integer
+                                highPercent:
+                                  description: Its upper end.
+                                  format: int32
+                                  type: integer
+                                lowPercent:
+                                  description: The lower end of a trial's confidence
+                                    interval for the gain.
+                                  format: int32
+                                  type: integer
+                                objective:
+                                  description: 'What was compared: latency, throughput
+                                    or cpu.'
+                                  type: string
+                                pairs:
+                                  description: How many paired samples a trial took.
+                                  format: int32
+                                  type: integer
+                                source:
+                                  description: Model if predicted from the node's
+                                    calibration, Trial if measured on live calls.
+                                  type: string
+                                unit:
+                                  description: 'The unit of the two figures: ns/call,
+                                    bytes/s or cpu-ns/call.'
+                                  type: string
+                              required:
+                              - baseline
+                              - calls
+                              - candidate
+                              - gainPercent
+                              - objective
+                              - source
+                              - unit
+                              type: object
+                            reason:
+                              description: Why they help.
+                              type: string
+                            settings:
+                              additionalProperties:
+                                type: string
+                              description: The fields to set.
+                              type: object
+                          required:
+                          - changes
+                          - evidence
+                          - reason
+                          - settings
+                          type: object
+                        search:
+                          description: How far the search has come.
+                          properties:
+                            improved:
+                              description: Whether this pass has kept one.
+                              type: boolean
+                            premise:
+                              description: Identifies the policy's tunable fields
+                                and objective, whose change starts the search again.
+                              type: string
+                            rests:
+                              description: How many searches in a row have ended.
+                                Each doubles the rest before the next.
+                              format: int32
+                              type: integer
+                            resumeTime:
+                              description: No trial starts before this, unless the
+                                traffic or the policy changes.
+                              format: date-time
+                              type: string
+                            tried:
+                              description: The moves that this pass has tried.
+                              items:
+                                type: string
+                              type: array
+                              x-kubernetes-list-type: atomic
+                          type: object
+                        settings:
+                          additionalProperties:
+                            type: string
+                          description: The tuned settings. They stand in for fields
+                            that are `auto`, while `autotune.mode` is `apply`.
+                          type: object
+                        state:
+                          description: Off, NotEnoughData, Recommending, Trying or
+                            Converged.
+                          type: string
+                        traffic:
+                          description: The traffic that the settings or the recommendation
+                            are for.
+                          properties:
+                            callsPerSecond:
+                              description: How often it calls or is called.
+                              format: int64
+                              type: integer
+                            concurrency:
+                              description: How many calls are under way on average,
+                                rounded up.
+                              format: int32
+                              type: integer
+                            meanBytes:
+                              description: The mean payload of a call.
+                              format: int64
+                              type: integer
+                            meanLatencyNanoseconds:
+                              description: The mean time of a call.
+                              format: int64
+                              type: integer
+                          required:
+                          - callsPerSecond
+                          - concurrency
+                          - meanBytes
+                          - meanLatencyNanoseconds
+                          type: object
+                        trial:
+                          description: The candidate that has a share of live calls.
+                          properties:
+                            changes:
+                              description: How those differ from the tuned settings.
+                              items:
+                                description: Change is one setting's move. `auto`
+                                  is the calibrated default.
+                                properties:
+                                  from:
+                                    description: Its value before.
+                                    type: string
+                                  key:
+                                    description: The policy's field, such as polling.strategy.
+                                    type: string
+                                  to:
+                                    description: Its value after.
+                                    type: string
+                                required:
+                                - from
+                                - key
+                                - to
+                                type: object
+                              type: array
+                              x-kubernetes-list-type: atomic
+                            expiryTime:
+                              description: When the sidecars end it by themselves,
+                                should the tuner not.
+                              format: date-time
+                              type: string
+                            id:
+                              description: Names the trial in metrics.
+                              type: string
+                            reason:
+                              description: Why it may help.
+                              type: string
+                            settings:
+                              additionalProperties:
+                                type: string
+                              description: Replace the tuned settings during the candidate's
+                                turns.
+                              type: object
+                            sharePercent:
+                              description: The candidate's share of the time.
+                              format: int32
+                              type: integer
+                            slice:
+                              description: The length of one turn.
+                              type: string
+                            startTime:
+                              description: When the trial was proposed.
+                              format: date-time
+                              type: string
+                          required:
+                          - changes
+                          - expiryTime
+                          - id
+                          - reason
+                          - sharePercent
+                          - slice
+                          - startTime
+                          type: object
+                      required:
+                      - state
+                      type: object
                   required:
                   - kind
                   - name
