@@ -20,7 +20,7 @@ const DEVICE_SPAN: usize = 32 << 20;
 
 /// One operation, measured in units that can be run apart.
 enum Task {
-    /// Anything but a strided gather. A unit is a byte.
+    /// Anything but a strided gather. A unit is a byte, or an element whose bytes are swapped.
     Linear(Op),
     Strided(Plan),
 }
@@ -44,7 +44,7 @@ impl Task {
     /// The number of units, and the bytes in each.
     fn size(&self) -> (usize, usize) {
         match self {
-            Self::Linear(op) => (op.bytes(), 1),
+            Self::Linear(op) => (op.bytes() / op.grain(), op.grain()),
             Self::Strided(plan) => (plan.units(), plan.unit_bytes()),
         }
     }
@@ -191,7 +191,8 @@ impl Job {
         cursor.task == self.tasks.len()
     }
 
-    /// Each task that `span` covers part of, with its index and the units covered.
+    /// Each task that `span` covers part of, with its index and the part covered: in bytes if it is
+    /// linear, and else in units.
     fn pieces(&self, span: Span) -> impl Iterator<Item = (usize, &Task, Range<usize>)> {
         let tasks = self
             .tasks
@@ -210,7 +211,11 @@ impl Job {
             } else {
                 task.size().0
             };
-            (start < end).then_some((index, task, start..end))
+            let scale = match task {
+                Task::Linear(op) => op.grain(),
+                Task::Strided(_) => 1,
+            };
+            (start < end).then_some((index, task, start * scale..end * scale))
         })
     }
 

@@ -43,7 +43,7 @@ pub use cpu::Kernel;
 pub use engine::{Config, Engine};
 pub use limits::usable_cpus;
 pub use monitor::WaitInstruction;
-pub use op::{Dim, Op, Outcome};
+pub use op::{Dim, Op, Outcome, Width};
 pub use options::{EngineChoice, Options, Polling, Strategy, UnknownEngine};
 pub use report::{EngineKind, Error, Fallback, Report};
 pub use status::{CpuStatus, EngineStatus};

@@ -11,6 +11,31 @@ pub struct Dim {
     pub stride: isize,
 }
 
+/// The size of the elements whose bytes [`Op::SwapBytes`] reverses.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[expect(missing_docs, reason = "each is a number of bytes")]
+pub enum Width {
+    Two = 2,
+    Four = 4,
+    Eight = 8,
+    Sixteen = 16,
+}
+
+impl Width {
+    /// Every width, narrowest first.
+    pub const ALL: [Self; 4] = [Self::Two, Self::Four, Self::Eight, Self::Sixteen];
+
+    /// The width of `bytes`, if there is one.
+    pub fn of(bytes: usize) -> Option<Self> {
+        Self::ALL.into_iter().find(|width| width.bytes() == bytes)
+    }
+
+    /// The size of an element.
+    pub fn bytes(self) -> usize {
+        self as usize
+    }
+}
+
 /// A memory operation. A destination overlaps no other buffer of its job. Any alignment and any
 /// length, including zero, is allowed.
 #[derive(Clone, Debug)]
@@ -62,6 +87,13 @@ pub enum Op {
         len: usize,
         seed: u32,
     },
+    /// Copies `len` bytes, a multiple of `width`, and reverses the bytes of each element.
+    SwapBytes {
+        dst: *mut u8,
+        src: *const u8,
+        len: usize,
+        width: Width,
+    },
 }
 
 // SAFETY: an `Op` only names addresses. Whoever runs it vouches for them, on any thread.
@@ -93,7 +125,16 @@ impl Op {
             | Self::Compare { len, .. }
             | Self::Dualcast { len, .. }
             | Self::Crc { len, .. }
-            | Self::CopyCrc { len, .. } => *len,
+            | Self::CopyCrc { len, .. }
+            | Self::SwapBytes { len, .. } => *len,
+        }
+    }
+
+    /// The operation can be cut only at multiples of this many bytes.
+    pub(crate) fn grain(&self) -> usize {
+        match self {
+            Self::SwapBytes { width, .. } => width.bytes(),
+            _ => 1,
         }
     }
 
@@ -113,7 +154,10 @@ impl Op {
         let seeded = |seed| if at == 0 { seed } else { 0 };
         let mut part = self.clone();
         match &mut part {
-            Self::Copy { dst, src, len: n } => {
+            Self::Copy { dst, src, len: n }
+            | Self::SwapBytes {
+                dst, src, len: n, ..
+            } => {
                 (*dst, *src, *n) = (dst.wrapping_add(at), src.wrapping_add(at), len);
             }
             Self::Fill {

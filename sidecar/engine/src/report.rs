@@ -153,7 +153,7 @@ impl fmt::Display for Fallback {
             ),
             Self::DsaUnsupported => (
                 "the DSA queue does not offer this operation",
-                "check the queue's op_config",
+                "no queue can swap bytes; for anything else, check the queue's op_config",
             ),
         };
         write!(f, "{cause}, so the CPU did the work; {remedy}")

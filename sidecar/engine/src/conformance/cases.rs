@@ -2,7 +2,7 @@
 
 use super::Suite;
 use super::harness::{Harness, PAGE, Verdict};
-use crate::Dim;
+use crate::{Dim, Width};
 
 const MIB: usize = 1 << 20;
 /// Either side of a word, a cache line, a page, and DSA's default transfer limit.
@@ -38,7 +38,7 @@ const fn case(name: &'static str, mib: usize, body: fn(&mut Harness) -> Verdict)
     }
 }
 
-pub const ALL: [Case; 12] = [
+pub const ALL: [Case; 13] = [
     case("copy writes its bytes and no others", 4, |harness| {
         edges(harness, Harness::copy)
     }),
@@ -49,6 +49,7 @@ pub const ALL: [Case; 12] = [
     case("dualcast writes both destinations", 6, dualcast),
     case("CRC matches the published values", 1, known_crcs),
     case("CRC continues from a seed, with or without a copy", 4, crcs),
+    case("byte swap reverses each element", 4, swaps),
     case("gather packs any layout", 16, gather),
     case("empty operations and empty jobs complete", 1, empty),
     case("a very large copy is split and rejoined", 42, very_large),
@@ -101,6 +102,17 @@ fn crcs(harness: &mut Harness) -> Verdict {
             harness.crc(len, phase);
             harness.check()?;
         }
+    }
+    Ok(())
+}
+
+fn swaps(harness: &mut Harness) -> Verdict {
+    for (len, width) in EDGES.into_iter().zip(Width::ALL.into_iter().cycle()) {
+        // The odd copy in front makes the engine's cuts fall within elements, unless it takes care.
+        harness.copy(3, 0);
+        let phase = harness.phase();
+        harness.swap_bytes(len.next_multiple_of(width.bytes()), width, phase);
+        harness.check()?;
     }
     Ok(())
 }

@@ -6,7 +6,9 @@ use std::time::Duration;
 use fastrand::Rng;
 
 use super::Suite;
-use crate::{Buffer, Dim, Engine, Fallback, Op, Options, Outcome, Polling, Report, Strategy};
+use crate::{
+    Buffer, Dim, Engine, Fallback, Op, Options, Outcome, Polling, Report, Strategy, Width,
+};
 
 pub const PAGE: usize = 4096;
 /// The value of bytes that no operation may write, and the least of them around a destination.
@@ -101,6 +103,18 @@ impl<'a> Harness<'a> {
         let (src, bytes) = self.source(len);
         let dst = self.destination(&bytes, phase);
         self.ops.push(Op::Copy { dst, src, len });
+    }
+
+    pub fn swap_bytes(&mut self, len: usize, width: Width, phase: usize) {
+        let (src, mut bytes) = self.source(len);
+        bytes.chunks_mut(width.bytes()).for_each(<[u8]>::reverse);
+        let dst = self.destination(&bytes, phase);
+        self.ops.push(Op::SwapBytes {
+            dst,
+            src,
+            len,
+            width,
+        });
     }
 
     pub fn fill(&mut self, len: usize, phase: usize) {
@@ -212,7 +226,7 @@ impl<'a> Harness<'a> {
         let submit = self.rng.bool();
         let verdict = self
             .execute(&ops, &options, submit)
-            .and_then(|report| self.judge(&report));
+            .and_then(|report| self.judge(&ops, &report));
         self.expected.clear();
         self.outcomes.clear();
         verdict.map_err(|failure| {
@@ -245,7 +259,7 @@ impl<'a> Harness<'a> {
             .inspect_err(|_| std::mem::forget(Arc::clone(&self.arenas)))
     }
 
-    fn judge(&mut self, report: &Report) -> Verdict {
+    fn judge(&mut self, ops: &[Op], report: &Report) -> Verdict {
         let (found, expected) = (&self.arenas.1[..self.expected.len()], &self.expected[..]);
         if found != expected {
             let at = found
@@ -265,7 +279,9 @@ impl<'a> Harness<'a> {
                 report.outcomes, self.outcomes
             ));
         }
+        let swaps = ops.iter().any(|op| matches!(op, Op::SwapBytes { .. }));
         match report.fallback {
+            Some(Fallback::DsaUnsupported) if swaps => Ok(()),
             None | Some(Fallback::Strided | Fallback::BelowThreshold) => Ok(()),
             Some(fallback) => {
                 self.counts.fallbacks += 1;

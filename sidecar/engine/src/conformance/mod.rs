@@ -21,7 +21,7 @@ pub struct Suite {
     /// How many random operations follow the fixed cases.
     pub operations: usize,
     /// Whether the CPU may finish work that the device declined, as it must when faults are
-    /// injected. Strided and empty jobs go to the CPU either way.
+    /// injected. Strided and empty jobs, and byte swaps on DSA, go to the CPU either way.
     pub allow_fallback: bool,
 }
 

@@ -3,6 +3,7 @@
 pub(crate) mod gather;
 #[cfg(target_arch = "x86_64")]
 mod stream;
+mod swap;
 
 use std::{ptr, slice};
 
@@ -129,6 +130,12 @@ impl Writer {
                         crc(seed, src.add(at), len)
                     })));
                 }
+                Op::SwapBytes {
+                    dst,
+                    src,
+                    len,
+                    width,
+                } => swap::copy(self, dst, src, len, width),
             }
         }
         None

@@ -64,7 +64,7 @@ impl<'a> Cutter<'a> {
                     Descriptor::copy(src, if again { first } else { second }, len)
                 }
             }
-            Op::Gather { .. } => unreachable!("the engine keeps gathers on the CPU"),
+            Op::Gather { .. } | Op::SwapBytes { .. } => unreachable!("DSA is never given these"),
         };
         let tag = Tag {
             end,

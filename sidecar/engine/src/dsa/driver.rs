@@ -237,7 +237,7 @@ impl Dsa {
             Some(&Op::Compare { a, b, .. }) => [a, b],
             Some(&Op::Fill { dst, .. }) => [dst.cast_const(); 2],
             Some(&Op::Crc { src, .. }) => [src; 2],
-            Some(Op::Gather { .. }) | None => return [None; 2],
+            Some(Op::Gather { .. } | Op::SwapBytes { .. }) | None => return [None; 2],
         };
         // Containers' seccomp profiles often forbid the question; the thread's node is the guess.
         ends.map(|address| numa::node_of_address(address).or_else(numa::current_node))
@@ -358,6 +358,9 @@ impl Device for Dsa {
         request: &Request<'_>,
         outcomes: &mut Vec<Outcome>,
     ) -> Result<bool, DeviceError> {
+        if ops.iter().any(|op| matches!(op, Op::SwapBytes { .. })) {
+            return Err(DeviceError::Declined(Fallback::DsaUnsupported));
+        }
         let mut lanes = [const { None }; MAX_LANES];
         let count = self
             .route(ops, request.path, &mut lanes)
