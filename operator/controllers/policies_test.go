@@ -58,6 +58,28 @@ func TestEachPolicyReportsWhomItGovernsAndToWhomItLost(t *testing.T) {
 	}
 }
 
+func TestTheTunersStatusIsKeptAndOutlastsAWorkloadsPods(t *testing.T) {
+	tuned := func(name string, settings v1alpha1.Settings, age time.Duration) v1alpha1.WorkloadStatus {
+		return v1alpha1.WorkloadStatus{Workload: v1alpha1.Workload{Kind: "Deployment", Name: name}, Pods: 1, Tuning: &v1alpha1.Tuning{
+			Message: name, Settings: settings, Decisions: []v1alpha1.Decision{{Time: metav1.NewTime(time.Now().Add(-age))}},
+		}}
+	}
+	blocking := v1alpha1.Settings{v1alpha1.KeyStrategy: "block"}
+	policies := []v1alpha1.OffloadPolicy{selecting("all", "app", "running")}
+	policies[0].Status.Workloads = []v1alpha1.WorkloadStatus{
+		tuned("running", nil, 2*tuningGrace), tuned("between-runs", blocking, time.Hour),
+		tuned("long-gone", blocking, 2*tuningGrace), tuned("never-changed", nil, time.Hour),
+	}
+	takeSurvey([]metav1.PartialObjectMetadata{podOf("a", "running", "")}, policies).usage["all"].report(&policies[0])
+	var got string
+	for _, entry := range policies[0].Status.Workloads {
+		got += fmt.Sprintf("%s %d; ", entry.Tuning.Message, entry.Pods)
+	}
+	if want := "between-runs 0; running 1; "; got != want {
+		t.Errorf("got %q, want %q", got, want)
+	}
+}
+
 func TestOnlyAnUntouchedDefaultThatGovernsNothingIsRemoved(t *testing.T) {
 	const grace, kept = 10 * time.Minute, -1
 	now := time.Now()

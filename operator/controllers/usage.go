@@ -6,6 +6,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"time"
 
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -15,6 +16,9 @@ import (
 
 // mostWorkloads keeps the status of a namespace-wide policy within etcd's limit on an object.
 const mostWorkloads = 2000
+
+// tuningGrace is how long after the tuner's last decision its settings wait for a workload with no pod.
+const tuningGrace = 7 * 24 * time.Hour
 
 // Why a policy is not in use.
 const (
@@ -79,9 +83,26 @@ func (u *usage) of(workload v1alpha1.Workload) *v1alpha1.WorkloadStatus {
 	return u.workloads[workload]
 }
 
+// keepTuning carries over the tuner's part of the status. Tuned settings outlast their workload's
+// pods, so that a rollout or a job's next run starts from them.
+func (u *usage) keepTuning(stored []v1alpha1.WorkloadStatus, now time.Time) {
+	for _, entry := range stored {
+		tuning := entry.Tuning
+		if tuning == nil {
+			continue
+		}
+		recent := slices.ContainsFunc(tuning.Decisions, func(d v1alpha1.Decision) bool { return now.Sub(d.Time.Time) < tuningGrace })
+		if u.workloads[entry.Workload] != nil || len(tuning.Settings) > 0 && recent {
+			u.of(entry.Workload).Tuning = tuning
+		}
+	}
+}
+
 // report writes the usage into the policy's status, and leaves the fields and conditions of others.
 func (u *usage) report(policy *v1alpha1.OffloadPolicy) {
 	status := &policy.Status
+	matched := len(u.workloads) > 0
+	u.keepTuning(status.Workloads, time.Now())
 	status.ObservedGeneration, status.Pods, status.Workloads = policy.Generation, 0, nil
 	var governed []string
 	for _, workload := range slices.SortedFunc(maps.Keys(u.workloads), func(a, b v1alpha1.Workload) int {
@@ -109,7 +130,7 @@ func (u *usage) report(policy *v1alpha1.OffloadPolicy) {
 	switch {
 	case len(governed) > 0:
 		set(v1alpha1.PolicyInUse, metav1.ConditionTrue, "GovernsPods", summarize(governed))
-	case len(u.workloads) > 0:
+	case matched:
 		set(v1alpha1.PolicyInUse, metav1.ConditionFalse, reasonOverridden, "other policies govern all of its pods")
 	default:
 		set(v1alpha1.PolicyInUse, metav1.ConditionFalse, reasonNoPods, "no pod that uses memlane matches or names it")
