@@ -107,6 +107,8 @@ pub enum Delivery {
     Shared,
     /// The sidecar copies each payload, and the peers map none of each other's memory.
     Isolated,
+    /// The call crosses the network, and the sidecar's bridge is the channel's other end.
+    Remote,
 }
 
 impl Delivery {
@@ -115,6 +117,7 @@ impl Delivery {
         match self {
             Self::Shared => "shared",
             Self::Isolated => "isolated",
+            Self::Remote => "remote",
         }
     }
 }
@@ -284,6 +287,8 @@ pub enum ToProcess {
         endpoint: EndpointId,
         fault: Option<Fault>,
     },
+    /// An obstacle that fails calls at once, whatever its code, until the next `Obstacle`.
+    Barred { endpoint: EndpointId, fault: Fault },
     /// A new channel for `endpoint`. Attached: its socket, then a new segment of
     /// [`lane::SEGMENT_BYTES`](crate::lane::SEGMENT_BYTES) for this end's ring.
     Channel {

@@ -52,7 +52,7 @@ class Path:
     """How a message travelled."""
 
     @property
-    def delivery(self) -> Literal["shared", "isolated"]: ...
+    def delivery(self) -> Literal["shared", "isolated", "remote"]: ...
     @property
     def engine(self) -> Literal["cpu", "dsa", "dsa-model", "gpu"] | None:
         """The engine of the last copy, if there was one."""

@@ -39,6 +39,8 @@ pub mod settings;
 pub mod transport;
 
 pub use buffer::Buffer;
+#[doc(hidden)]
+pub use client::proxy;
 pub use client::{Call, Client, Map, Pipeline};
 pub use deadline::Deadline;
 pub use memlane_engine::{Dim, EngineChoice, EngineKind, Fallback};

@@ -60,10 +60,10 @@ impl View {
         self.len == 0
     }
 
-    /// The bytes, if the sender cannot change them: they came in the ring, or by `isolated` delivery.
+    /// The bytes, if the sender cannot change them: they came in the ring, or the sidecar wrote them.
     #[inline]
     pub fn frozen(&self) -> Option<&[u8]> {
-        let frozen = self.inline || self.parcel.channel().delivery == Delivery::Isolated;
+        let frozen = self.inline || self.parcel.channel().delivery != Delivery::Shared;
         // SAFETY: the bytes are this process's own copy, or one that the sidecar no longer writes.
         frozen.then(|| unsafe { self.as_slice() })
     }
@@ -116,7 +116,7 @@ impl std::fmt::Debug for View {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Path {
-    /// Whether the receiver maps the sender's memory or a snapshot.
+    /// Whether the receiver maps the sender's memory or a snapshot, or the call crossed the network.
     pub delivery: Delivery,
     /// The engine of the last copy; `None` if there was no copy.
     pub engine: Option<EngineKind>,

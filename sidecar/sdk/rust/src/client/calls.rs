@@ -55,6 +55,8 @@ pub(super) struct Slot {
     pub(super) stalled: bool,
     /// Whether the caller's outcome is settled. The work may go on, and keep its memory.
     pub(super) decided: bool,
+    /// Whether it ended in the outbox, so that no replica can have started it.
+    pub(super) withdrawn: bool,
     outcome: Option<Result<Parcel>>,
     has_handle: bool,
     waker: Option<Waker>,
@@ -71,6 +73,8 @@ pub(super) struct Calls {
     replica_timeout: Duration,
     /// Why there is no replica, if the sidecar or its absence says.
     pub(super) obstacle: Option<Error>,
+    /// The last obstacle that the sidecar said is not worth waiting out.
+    pub(super) barred: Option<Error>,
     /// Why this client can make no more calls.
     pub(super) ended: Option<Error>,
     pub(super) slots: Slab<Slot>,
@@ -101,6 +105,7 @@ impl Calls {
             registered: false,
             replica_timeout,
             obstacle: None,
+            barred: None,
             ended: None,
             slots: Slab::new(),
             outbox: VecDeque::new(),
@@ -117,7 +122,7 @@ impl Calls {
             matches!(
                 error.code,
                 ErrorKind::PermissionDenied | ErrorKind::VersionMismatch
-            )
+            ) || self.barred.as_ref() == Some(error)
         };
         self.ended
             .as_ref()
@@ -155,6 +160,7 @@ impl Calls {
             lost: None,
             stalled: false,
             decided: false,
+            withdrawn: false,
             outcome: None,
             has_handle: true,
             waker: None,
@@ -210,6 +216,7 @@ impl Calls {
         if let Some(at) = self.outbox.iter().position(|queued| *queued == key) {
             self.outbox.remove(at);
         }
+        self.slots[key].withdrawn = true;
         self.finish(key);
     }
 

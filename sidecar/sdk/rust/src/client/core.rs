@@ -43,7 +43,11 @@ pub(super) struct Prepared {
 
 impl Core {
     pub(super) fn open(address: &Address) -> Result<Arc<Self>> {
-        let (session, endpoint) = (Session::with(&address.socket)?, new_endpoint_id()?);
+        Self::open_in(Session::with(&address.socket)?, address)
+    }
+
+    pub(super) fn open_in(session: Arc<Session>, address: &Address) -> Result<Arc<Self>> {
+        let endpoint = new_endpoint_id()?;
         let waiters = Arc::new(OnceLock::<Weak<Hub<Calls>>>::new());
         let wake = {
             let waiters = Arc::clone(&waiters);
@@ -298,6 +302,9 @@ impl Endpoint for Core {
                     (state.role.service, state.role.registered) = (service, true)
                 }
                 Notice::Obstacle(obstacle) => state.role.obstacle = obstacle,
+                Notice::Barred(error) => {
+                    (state.role.obstacle, state.role.barred) = (Some(error.clone()), Some(error))
+                }
                 Notice::Rejected(error) => state.role.ended = Some(error),
                 Notice::Channel(..) if state.role.ended.is_some() => {}
                 Notice::Channel(channel, socket, ring) => {

@@ -5,6 +5,7 @@ mod calls;
 mod core;
 mod offload;
 mod pipeline;
+pub mod proxy;
 mod room;
 mod routing;
 mod watcher;

@@ -163,7 +163,7 @@ impl Calls {
 
     fn lost(&self, outbound: &Outbound) -> Error {
         let info = outbound.info();
-        let or_sidecar = if info.delivery == Delivery::Isolated {
+        let or_sidecar = if info.delivery != Delivery::Shared {
             ", or the sidecar between you,"
         } else {
             ""

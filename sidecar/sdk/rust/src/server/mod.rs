@@ -281,7 +281,7 @@ impl Endpoint for Core {
                     link.outbound.detach_unused();
                 }
             }
-            Notice::Channel(..) | Notice::Drain(_) => {}
+            Notice::Channel(..) | Notice::Drain(_) | Notice::Barred(_) => {}
         });
     }
 }

@@ -50,7 +50,7 @@ pub(super) fn run(shared: &Shared, session: &Weak<Session>) {
     let mut next_tick = Deadline::after(TICK);
     while !shared.stopping.load(Relaxed) {
         if keeper.socket.is_none() && keeper.next_attempt.has_passed() {
-            match connect(&shared.socket) {
+            match connect(shared) {
                 Ok(socket) => keeper.socket = Some(Arc::new(socket)),
                 Err(why) => keeper.disconnect(why),
             }
@@ -139,6 +139,9 @@ impl Keeper<'_> {
             }
             ToProcess::Obstacle { endpoint, fault } => {
                 self.notify(Some(endpoint), || Notice::Obstacle(fault.clone()))
+            }
+            ToProcess::Barred { endpoint, fault } => {
+                self.notify(Some(endpoint), || Notice::Barred(fault.clone()))
             }
             ToProcess::Channel { endpoint, channel } => self.open(endpoint, channel, descriptors),
             ToProcess::Drain { channel } => self.notify(None, || Notice::Drain(channel)),
@@ -272,7 +275,11 @@ impl Keeper<'_> {
     }
 }
 
-fn connect(path: &Path) -> Result<LocalFd> {
+fn connect(shared: &Shared) -> Result<LocalFd> {
+    let path = &*shared.socket;
+    if let Some(dial) = &shared.dial {
+        return LocalFd::open(dial).map_err(|error| short_of("a connection", &error));
+    }
     let denied = |cause: &dyn Display, remedy: &str| {
         Error::new(
             ErrorKind::PermissionDenied,

@@ -31,6 +31,8 @@ pub(crate) enum Notice {
     Registered(String),
     /// Why it is not registered, or has no channel; `None` when that no longer holds.
     Obstacle(Option<Error>),
+    /// An obstacle that fails calls at once.
+    Barred(Error),
     /// It will never be registered.
     Rejected(Error),
     /// A new channel, with its socket and this end's ring.
@@ -64,9 +66,13 @@ pub(crate) trait Endpoint: Send + Sync {
     fn notice(&self, notice: Notice);
 }
 
+/// Connects a session that lives in the sidecar itself.
+pub(crate) type Dial = Box<dyn Fn() -> std::io::Result<std::os::fd::OwnedFd> + Send + Sync>;
+
 /// What the session shares with its thread.
 struct Shared {
     socket: PathBuf,
+    dial: Option<Dial>,
     engine: Engine,
     settings: Mutex<Settings>,
     settings_revision: AtomicU64,
@@ -119,18 +125,19 @@ impl Session {
         if let Some(session) = sessions.get(socket).and_then(Weak::upgrade) {
             return Ok(session);
         }
-        let session = Self::start(socket)?;
+        let session = Self::start(socket, Engine::new(Config::from_env()), None)?;
         sessions.retain(|_, session| session.strong_count() > 0);
         sessions.insert(socket.into(), Arc::downgrade(&session));
         Ok(session)
     }
 
-    fn start(socket: &Path) -> Result<Arc<Self>> {
+    pub(crate) fn start(socket: &Path, engine: Engine, dial: Option<Dial>) -> Result<Arc<Self>> {
         let wake = LocalFd::open(|| eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK))
             .map_err(|error| short_of("a descriptor", &error))?;
         let shared = Arc::new(Shared {
             socket: socket.into(),
-            engine: Engine::new(Config::from_env()),
+            dial,
+            engine,
             settings: Mutex::default(),
             settings_revision: AtomicU64::new(0),
             record: Mutex::default(),

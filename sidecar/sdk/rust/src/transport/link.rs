@@ -147,7 +147,7 @@ impl<P> Link<P> {
     #[inline]
     pub(crate) fn pace(&mut self, request_bytes: usize) {
         const LARGE: usize = 4 << 20;
-        self.slow = request_bytes >= LARGE && self.outbound.info().delivery == Delivery::Isolated;
+        self.slow = request_bytes >= LARGE && self.outbound.info().delivery != Delivery::Shared;
     }
 
     /// The channel.
