@@ -19,6 +19,7 @@ GOLANGCI_LINT := .tools/golangci-lint-$(GOLANGCI_LINT_VERSION)/golangci-lint
 TORCH_ENV := .tools/torch-$(TORCH_VERSION)
 HELM := .tools/helm-$(HELM_VERSION)/bin/helm
 ACCEL_CONFIG := .tools/accel-config/usr/bin/accel-config
+ENVOY := .tools/envoy/envoy/_bin/envoy
 GUEST_TOOLS := .tools/guest
 CONSTRAINTS := .ci/constraints.txt
 PIP_INSTALL := $(UV) pip install --quiet --constraints $(CONSTRAINTS)
@@ -33,7 +34,7 @@ export CGO_ENABLED := 0
 # Cargo and Go each use every core already, and the suites share the hugepage pool.
 .NOTPARALLEL:
 .PHONY: build programs cli sdk demo bench-docs test lint format generate lock clean \
-	images cluster-tools e2e e2e-bench \
+	images envoy cluster-tools e2e e2e-bench \
 	$(SUITES:%=test-%) $(LINTERS:%=lint-%)
 
 # Building
@@ -54,7 +55,7 @@ sdk: .venv/.sdk
 		$(VENV)/maturin develop --release --locked --uv
 
 # REGISTRY=registry.example.com/team pushes them too, and IMAGES=memlane builds only that one.
-images: programs cli sdk $(ACCEL_CONFIG)
+images: programs cli sdk $(ACCEL_CONFIG) $(if $(filter memlane-envoy,$(IMAGES)),$(ENVOY))
 	go run -trimpath ./charts/images --registry "$$REGISTRY" \
 		--version "$$(sed -n 's/^appVersion: //p' charts/memlane/Chart.yaml)" $(IMAGES)
 
@@ -91,7 +92,7 @@ test-dsa: build .venv/.dev
 	MEMLANE_DSA_MODEL=portal=refused,batch=refused,page-faults=0.02 $(VENV)/pytest \
 		$(addprefix sidecar/sdk/python/tests/test_,calls.py asyncio.py faults.py)
 
-test-go: programs $(ACCEL_CONFIG)
+test-go: programs sdk $(ACCEL_CONFIG) $(ENVOY)
 	go test -trimpath ./...
 
 test-python: build .venv/.dev
@@ -186,6 +187,12 @@ $(GOLANGCI_LINT):
 $(HELM):
 	micromamba create --yes --quiet --prefix "$(CURDIR)/.tools/helm-$(HELM_VERSION)" \
 		--override-channels --channel conda-forge kubernetes-helm=$(HELM_VERSION)
+
+envoy: $(ENVOY)
+
+$(ENVOY): .ci/envoy.txt | $(UV)
+	$(UV) pip install --quiet --python $(dir $(UV))python --require-hashes --reinstall --target .tools/envoy --requirements $<
+	touch $@
 
 $(ACCEL_CONFIG):
 	.ci/unpack-debs .tools/accel-config accel-config

@@ -37,6 +37,7 @@ var afterInstallChecks = []clusterCheck[*cluster]{
 	{name: "node-pods", run: (*cluster).checkNodePods},
 	{name: "slots", run: (*cluster).checkSlots},
 	{name: "sidecars", run: onEachNode(judgeSidecar)},
+	{name: "gateway", run: onEachNode(judgeGateway)},
 	{name: "hugepages", run: onEachNode(judgeHugepages)},
 	{name: "dsa", run: onEachNode(judgeQueues)},
 	{name: "services", run: (*cluster).checkServices},
@@ -125,6 +126,8 @@ func holdUp(pod *corev1.Pod) (cause, remedy string) {
 		waiting := ptr.Deref(container.State.Waiting, corev1.ContainerStateWaiting{})
 		switch {
 		case container.Ready:
+		case strings.Contains(waiting.Reason, "Image") && container.Name == "envoy":
+			return "cannot pull " + container.Image, "copy it to a registry that the nodes reach and set the chart's gateway.image, or set gateway.enabled=false"
 		case strings.Contains(waiting.Reason, "Image"):
 			return "cannot pull " + container.Image, "push the images of `make images` to a registry that the nodes reach, and set the chart's image values"
 		default:

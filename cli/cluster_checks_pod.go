@@ -139,7 +139,7 @@ func (q *podInquiry) checkNode(ctx context.Context) ([]checkResult, error) {
 	if report == nil {
 		return found(failed, "no agent has reported from "+q.subject.Spec.NodeName, "run `memlane check --cluster`"), nil
 	}
-	return judgeNodes([]v1alpha1.OffloadNode{*report}, judgeSidecar, judgeHugepages, judgeQueues), nil
+	return judgeNodes([]v1alpha1.OffloadNode{*report}, judgeSidecar, judgeGateway, judgeHugepages, judgeQueues), nil
 }
 
 func (q *podInquiry) checkOwnServices(ctx context.Context) ([]checkResult, error) {
@@ -167,7 +167,11 @@ func (q *podInquiry) checkOwnServices(ctx context.Context) ([]checkResult, error
 	case replicas[service][node] > 0:
 		return append(results, found(passed, service+" has a replica on "+node, "")...), nil
 	case len(replicas[service]) > 0:
-		return append(results, found(failed, fmt.Sprintf("%s has no replica on %s, only on %s", service, node, few(nodesOf(replicas[service]))),
+		outcome, effect := failed, ""
+		if report := reportOf(reports, node); report != nil && gatewayOf(&report.Status) != "" {
+			outcome, effect = warned, ", so calls to it cross the network"
+		}
+		return append(results, found(outcome, fmt.Sprintf("%s has no replica on %s, only on %s%s", service, node, few(nodesOf(replicas[service])), effect),
 			"set "+v1alpha1.AnnotationColocateMode+": required, or "+createAgain)...), nil
 	default:
 		return append(results, found(failed, service+" has no replica on any node", "start a pod whose "+v1alpha1.AnnotationServe+" has that name")...), nil

@@ -41,18 +41,18 @@ func (c *cluster) showStatus(cmd *cobra.Command, output outputFormat) error {
 		r.row("No node has reported. Run `memlane check --cluster` to see why.")
 		return r.print(cmd.OutOrStdout())
 	}
-	r.row("NODE", "STATE", "VERSION", "PODS", "MEMORY", "HUGEPAGES", "ENGINE", "DSA QUEUES")
+	r.row("NODE", "STATE", "VERSION", "PODS", "MEMORY", "HUGEPAGES", "GATEWAY", "ENGINE", "DSA QUEUES")
 	for _, node := range status.Nodes {
 		var queues []string
 		for _, queue := range node.Queues {
 			queues = append(queues, queue.Name+" "+queue.State)
 		}
 		memory := size(int(node.Pool.Used.Value())) + " of " + size(int(node.Pool.Limit.Value()))
-		r.row(node.Name, node.State, node.Version, node.Pods, memory, node.Pool.Hugepages, node.Engine, few(queues))
+		r.row(node.Name, node.State, node.Version, node.Pods, memory, node.Pool.Hugepages, gatewayState(&node.OffloadNodeStatus), node.Engine, few(queues))
 	}
 	r.endParagraph()
 
-	notes := judgeNodes(reports, judgeSidecar, judgeHugepages, judgeQueues)
+	notes := judgeNodes(reports, judgeSidecar, judgeGateway, judgeHugepages, judgeQueues)
 	if len(status.Services) == 0 {
 		r.row("No service has a replica or a client.")
 	} else {

@@ -30,6 +30,7 @@ func run(ctx context.Context) error {
 	flag.StringVar(&from.bin, "bin", "bin", "the `directory` with memlane's programs")
 	flag.StringVar(&from.accelConfig, "accel-config", ".tools/accel-config", "the `directory` that accel-config was unpacked into")
 	flag.StringVar(&from.python, "python", ".venv/bin/python", "the `interpreter` that has NumPy and the SDK")
+	flag.StringVar(&from.envoy, "envoy", ".tools/envoy/envoy/_bin/envoy", "the `program` for the tests' image of Envoy")
 	out := flag.String("out", "dist/images", "the `directory` for archives and chart values")
 	registry := flag.String("registry", "", "push to this `registry`, such as registry.example.com/team")
 	version := flag.String("version", "", "the `release`, with which each tag starts")

@@ -16,10 +16,10 @@ const binDirectory = "usr/local/bin"
 
 // sources says where the build left each image's contents.
 type sources struct {
-	bin, accelConfig, python string
+	bin, accelConfig, python, envoy string
 }
 
-// recipes returns the named images, or all of them.
+// recipes returns the named images, or those of a release.
 func (s sources) recipes(names []string, version string) ([]oci.Recipe, error) {
 	all := []oci.Recipe{{
 		Name:        "memlane",
@@ -38,11 +38,12 @@ func (s sources) recipes(names []string, version string) ([]oci.Recipe, error) {
 	if len(names) == 0 {
 		return all, nil
 	}
+	all = append(all, s.testRecipes(version)...)
 	var chosen []oci.Recipe
 	for _, name := range names {
 		i := slices.IndexFunc(all, func(recipe oci.Recipe) bool { return recipe.Name == name })
 		if i < 0 {
-			return nil, fmt.Errorf("there is no image named %q; give memlane or memlane-python", name)
+			return nil, fmt.Errorf("there is no image named %q; give memlane or memlane-python, or for tests memlane-envoy or memlane-bench", name)
 		}
 		chosen = append(chosen, all[i])
 	}

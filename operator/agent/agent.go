@@ -41,7 +41,13 @@ type Agent struct {
 	runtime containerRuntime
 	view    *view
 	// Every OffloadNode.
-	nodes cache.Store
+	nodes     cache.Store
+	haveNodes cache.InformerSynced
+	places    places
+	// Nudged when a process that may serve has been admitted.
+	newServer chan struct{}
+	// Nil if the node has none.
+	gateway *nodeGateway
 
 	// Why the sidecar does not have the node's policies.
 	link       atomic.Pointer[error]
@@ -54,6 +60,7 @@ func New(config Config, api client.WithWatch) *Agent {
 	a := &Agent{
 		config: config, api: api, sidecar: admin.NewClient(config.AdminSocket),
 		view:       loadView(filepath.Join(config.StateDir, "view.json")),
+		newServer:  make(chan struct{}, 1),
 		unanswered: rate.Sometimes{Interval: 5 * time.Second},
 	}
 	a.link.Store(&errNoSidecar)
@@ -68,9 +75,12 @@ func (a *Agent) Run(ctx context.Context) error {
 	}
 	defer connection.Close()
 	a.runtime = containerRuntime{cri.NewRuntimeServiceClient(connection), a.config.Proc}
-	a.nodes, _ = mirror(ctx, a.api, &v1alpha1.OffloadNode{}, &v1alpha1.OffloadNodeList{}, nil)
+	nodeChanged := make(chan struct{}, 1)
+	a.nodes, a.haveNodes = mirror(ctx, a.api, &v1alpha1.OffloadNode{}, &v1alpha1.OffloadNodeList{}, nodeChanged)
 
 	var tasks sync.WaitGroup
+	tasks.Go(func() { a.places.follow(ctx, nodeChanged) })
+	tasks.Go(func() { a.serveGateway(ctx) })
 	for _, task := range []func(context.Context){a.followCluster, a.followSidecar, a.forgetEndedPods, a.publishStatus} {
 		tasks.Go(func() { task(ctx) })
 	}

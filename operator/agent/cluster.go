@@ -8,6 +8,7 @@ import (
 	"slices"
 	"time"
 
+	authenticationv1 "k8s.io/api/authentication/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -29,11 +30,13 @@ const staleAfter = 3 * time.Minute
 // NewClient returns a client that needs no discovery, and so can be made while the API server is down.
 func NewClient(config *rest.Config) (client.WithWatch, error) {
 	scheme := runtime.NewScheme()
-	if err := errors.Join(corev1.AddToScheme(scheme), v1alpha1.AddToScheme(scheme)); err != nil {
+	if err := errors.Join(corev1.AddToScheme(scheme), authenticationv1.AddToScheme(scheme), v1alpha1.AddToScheme(scheme)); err != nil {
 		return nil, err
 	}
 	mapper := meta.NewDefaultRESTMapper(nil)
 	mapper.Add(corev1.SchemeGroupVersion.WithKind("Pod"), meta.RESTScopeNamespace)
+	mapper.Add(corev1.SchemeGroupVersion.WithKind("Secret"), meta.RESTScopeNamespace)
+	mapper.Add(authenticationv1.SchemeGroupVersion.WithKind("TokenReview"), meta.RESTScopeRoot)
 	mapper.Add(v1alpha1.GroupVersion.WithKind("OffloadPolicy"), meta.RESTScopeNamespace)
 	mapper.Add(v1alpha1.GroupVersion.WithKind("OffloadNode"), meta.RESTScopeRoot)
 	return client.NewWithWatch(config, client.Options{Scheme: scheme, Mapper: mapper})
@@ -47,12 +50,7 @@ func mirror(ctx context.Context, api client.WithWatch, object client.Object, lis
 		return append([]client.ListOption{&client.ListOptions{Raw: &raw}}, options...)
 	}
 	empty := func() client.ObjectList { return list.DeepCopyObject().(client.ObjectList) }
-	nudge := func(any) {
-		select {
-		case changed <- struct{}{}:
-		default:
-		}
-	}
+	onChange := func(any) { nudge(changed) }
 	store, controller := cache.NewInformerWithOptions(cache.InformerOptions{
 		ObjectType: object,
 		ListerWatcher: &cache.ListWatch{
@@ -69,14 +67,29 @@ func mirror(ctx context.Context, api client.WithWatch, object client.Object, lis
 			},
 		},
 		Transform: essence,
-		Handler: cache.ResourceEventHandlerFuncs{AddFunc: nudge, DeleteFunc: nudge, UpdateFunc: func(old, item any) {
-			if !equality.Semantic.DeepEqual(old, item) {
-				nudge(item)
+		Handler: cache.ResourceEventHandlerFuncs{AddFunc: onChange, DeleteFunc: onChange, UpdateFunc: func(old, item any) {
+			if !sameButForHeartbeat(old, item) {
+				nudge(changed)
 			}
 		}},
 	})
 	go controller.RunWithContext(ctx)
 	return store, controller.HasSynced
+}
+
+func nudge(waiter chan<- struct{}) {
+	select {
+	case waiter <- struct{}{}:
+	default:
+	}
+}
+
+func sameButForHeartbeat(old, item any) bool {
+	if node, isNode := item.(*v1alpha1.OffloadNode); isNode {
+		was := old.(*v1alpha1.OffloadNode).Status
+		return was.GatewayAddress == node.Status.GatewayAddress && slices.Equal(was.Services, node.Status.Services)
+	}
+	return equality.Semantic.DeepEqual(old, item)
 }
 
 // untilReached repeats a request until the API server answers it. An informer would back off to a
@@ -168,16 +181,22 @@ func essence(item any) (any, error) {
 		}}
 	case *v1alpha1.OffloadNode:
 		object.ManagedFields = nil
-		object.Status = v1alpha1.OffloadNodeStatus{HeartbeatTime: object.Status.HeartbeatTime, Services: object.Status.Services}
+		object.Status = v1alpha1.OffloadNodeStatus{
+			HeartbeatTime: object.Status.HeartbeatTime, GatewayAddress: object.Status.GatewayAddress, Services: object.Status.Services,
+		}
 	}
 	return item, nil
+}
+
+func isOtherLiveNode(node *v1alpha1.OffloadNode, self string, now time.Time) bool {
+	return node.Name != self && now.Sub(node.Status.HeartbeatTime.Time) <= staleAfter
 }
 
 // remoteServices lists the services that have a replica on a live node other than self.
 func remoteServices(nodes []*v1alpha1.OffloadNode, self string, now time.Time) []admin.RemoteService {
 	places := map[v1alpha1.Service][]string{}
 	for _, node := range nodes {
-		if node.Name == self || now.Sub(node.Status.HeartbeatTime.Time) > staleAfter {
+		if !isOtherLiveNode(node, self, now) {
 			continue
 		}
 		for _, service := range node.Status.Services {

@@ -22,7 +22,9 @@ import (
 
 // Every agent watches every node's status, so a write costs the whole cluster.
 const (
-	observeEvery   = 2 * time.Second
+	observeEvery = 2 * time.Second
+	// How soon the agent looks after admitting a server, which other nodes may be waiting for.
+	observeSoon    = 25 * time.Millisecond
 	gaugesEvery    = 15 * time.Second
 	heartbeatEvery = 55 * time.Second
 )
@@ -32,12 +34,24 @@ func (a *Agent) publishStatus(ctx context.Context) {
 	complain := rate.Sometimes{Interval: time.Minute}
 	// Nil when it has to be read again.
 	var node *v1alpha1.OffloadNode
-	for first := true; first || pause(ctx, observeEvery); first = false {
+	for wait := observeEvery; ctx.Err() == nil; wait = a.awaitObservation(ctx, wait) {
 		var err error
 		if node, err = a.publish(ctx, node); err != nil && ctx.Err() == nil {
 			complain.Do(func() { slog.Warn("cannot report the node's status, and will keep trying", "error", err) })
 		}
 	}
+}
+
+// awaitObservation waits, and returns the next wait, which doubles back up to observeEvery.
+func (a *Agent) awaitObservation(ctx context.Context, wait time.Duration) time.Duration {
+	select {
+	case <-a.newServer:
+		pause(ctx, observeSoon)
+		return observeSoon
+	case <-time.After(wait):
+	case <-ctx.Done():
+	}
+	return min(2*wait, observeEvery)
 }
 
 func (a *Agent) publish(ctx context.Context, node *v1alpha1.OffloadNode) (*v1alpha1.OffloadNode, error) {
@@ -78,6 +92,7 @@ func (a *Agent) observe(ctx context.Context) observation {
 	if _, err := a.runtime.sandboxes(ctx); seen.trouble == nil {
 		seen.trouble = err
 	}
+	seen.gateway = a.gateway.observe(ctx)
 	if refused := a.refused.Load(); refused != nil {
 		seen.refused = *refused
 	}

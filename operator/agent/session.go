@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"golang.org/x/sync/errgroup"
+	"k8s.io/client-go/tools/cache"
 
 	"memlane.io/memlane/operator/api/admin"
 	"memlane.io/memlane/operator/api/v1alpha1"
@@ -122,10 +123,15 @@ func isClosed(channel <-chan struct{}) bool {
 	}
 }
 
-// followRemoteServices polls, because every node's heartbeat is an event and few change anything.
+// followRemoteServices says nothing until it has heard, so a sidecar keeps what the last agent told it.
 func (s *session) followRemoteServices(ctx context.Context) error {
+	if !cache.WaitForCacheSync(ctx.Done(), s.haveNodes) {
+		return ctx.Err()
+	}
 	var pushed []admin.RemoteService
-	for first := true; first || pause(ctx, remoteRefresh); first = false {
+	// The tick is for nodes that fall silent.
+	for first, tick := true, time.Tick(remoteRefresh); ; first = false {
+		changed := s.places.changed()
 		services := remoteServices(itemsOf[v1alpha1.OffloadNode](s.nodes), s.config.Node, time.Now())
 		if first || !reflect.DeepEqual(services, pushed) {
 			if err := s.sidecar.SetRemoteServices(ctx, services); err != nil {
@@ -133,8 +139,13 @@ func (s *session) followRemoteServices(ctx context.Context) error {
 			}
 			pushed = services
 		}
+		select {
+		case <-changed:
+		case <-tick:
+		case <-ctx.Done():
+			return ctx.Err()
+		}
 	}
-	return ctx.Err()
 }
 
 func (s *session) answerAll(ctx context.Context, questions *admin.Questions) error {
@@ -182,5 +193,9 @@ func (s *session) answer(ctx context.Context, question admin.IdentityQuestion) e
 	if _, err := s.pushPolicies(ctx); err != nil {
 		return err
 	}
-	return s.sidecar.AnswerIdentity(ctx, question.ID, admin.IdentityAnswer{Identity: p.identity()})
+	identity := p.identity()
+	if len(identity.Serves) > 0 {
+		defer nudge(s.newServer)
+	}
+	return s.sidecar.AnswerIdentity(ctx, question.ID, admin.IdentityAnswer{Identity: identity})
 }

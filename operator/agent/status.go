@@ -24,6 +24,8 @@ type observation struct {
 	trouble error
 	refused []admin.RefusedPolicy
 	devices report.Report
+	// Nil if the node has none.
+	gateway *gatewayReport
 }
 
 // describe builds a status. While the sidecar is away, what it last said stays: its channels do too.
@@ -45,6 +47,7 @@ func describe(previous v1alpha1.OffloadNodeStatus, seen observation) v1alpha1.Of
 	default:
 		set(v1alpha1.NodeReady, true, "Serving", "the sidecar answers and has the node's policies")
 	}
+	seen.gateway.describe(&status)
 	sidecar := seen.sidecar
 	if sidecar == nil {
 		return status

@@ -24,6 +24,8 @@ type Layer func(*Tree) error
 type Recipe struct {
 	Name, Version, Description string
 	Command, Env               []string
+	// ValuesUnder is the chart's key that holds this image's values, if they are not at the top.
+	ValuesUnder string
 	// Layers has what changes least first, so that a push can skip it.
 	Layers []Layer
 }

@@ -78,6 +78,9 @@ func Publish(ctx context.Context, recipe Recipe, destination Destination, direct
 		}
 	}
 	values := fmt.Sprintf("image:\n  repository: %q\n  tag: %q\n", repository, tag)
+	if recipe.ValuesUnder != "" {
+		values = fmt.Sprintf("%s:\n  image: {repository: %q, tag: %q}\n", recipe.ValuesUnder, repository, tag)
+	}
 	return reference, os.WriteFile(filepath.Join(directory, recipe.Name+".yaml"), []byte(values), 0o644)
 }
 

@@ -26,7 +26,7 @@
     pool: {limit: 8Gi, used: 408Mi, hugepages: active}
     queues: [{name: wq0.0, state: healthy}]
     services: [{namespace: vision, name: detector, replicas: 1, clients: 2}]
-    conditions: [{type: Ready, status: "True"}, {type: Hugepages, status: "True"}, {type: DSA, status: "True"}]
+    conditions: [{type: Ready, status: "True"}, {type: Hugepages, status: "True"}, {type: DSA, status: "True"}, {type: Gateway, status: "True", reason: Serving}]
 - apiVersion: memlane.io/v1alpha1
   kind: OffloadNode
   metadata: {name: node2}
@@ -38,6 +38,7 @@
     conditions:
       - {type: Ready, status: "True"}
       - {type: Hugepages, status: "True"}
+      - {type: Gateway, status: "True", reason: Serving}
       - {type: DSA, status: "False", message: "the node has no DSA device; nothing need be done"}
 - apiVersion: memlane.io/v1alpha1
   kind: OffloadPolicy

@@ -19,7 +19,10 @@
     pool: {limit: 8Gi, used: 1Gi, hugepages: fallback}
     queues: [{name: wq0.0, state: failed, problem: the device has halted, remedy: reset it}]
     services: [{namespace: vision, name: detector, clients: 1}, {namespace: vision, name: tracker, replicas: 1, clients: 1, refusedClients: 1}]
-    conditions: [{type: Ready, status: "True"}, {type: Hugepages, status: "False", message: "the node has no free hugepages; reserve some"}]
+    conditions:
+      - {type: Ready, status: "True"}
+      - {type: Hugepages, status: "False", message: "the node has no free hugepages; reserve some"}
+      - {type: Gateway, status: "False", reason: PeersUnreachable, message: "the gateway cannot reach node1; open its port"}
 - apiVersion: memlane.io/v1alpha1
   kind: OffloadNode
   metadata: {name: node3}

@@ -13,6 +13,7 @@ import (
 // +kubebuilder:resource:scope=Cluster,shortName=oln,categories=memlane
 // +kubebuilder:metadata:annotations="helm.sh/resource-policy=keep"
 // +kubebuilder:printcolumn:name="Ready",type=string,JSONPath=`.status.conditions[?(@.type=="Ready")].status`
+// +kubebuilder:printcolumn:name="Gateway",type=string,JSONPath=`.status.conditions[?(@.type=="Gateway")].reason`
 // +kubebuilder:printcolumn:name="Engine",type=string,JSONPath=`.status.engine`
 // +kubebuilder:printcolumn:name="Hugepages",type=string,JSONPath=`.status.pool.hugepages`
 // +kubebuilder:printcolumn:name="Used",type=string,JSONPath=`.status.pool.used`
@@ -39,6 +40,15 @@ const (
 	NodeDSA = "DSA"
 	// NodeProvisioned is present, and false, while a DSA device is not as the chart's values ask.
 	NodeProvisioned = "Provisioned"
+	// NodeGateway is present if the node has a gateway, and true if that serves and reaches the others.
+	NodeGateway = "Gateway"
+)
+
+// The reasons of the NodeGateway condition.
+const (
+	GatewayServing          = "Serving"
+	GatewayNotServing       = "NotServing"
+	GatewayPeersUnreachable = "PeersUnreachable"
 )
 
 // OffloadNodeStatus is what a node's sidecar last reported.
@@ -65,7 +75,9 @@ type OffloadNodeStatus struct {
 	// The services that have a replica or a client here.
 	// +listType=atomic
 	Services []NodeService `json:"services,omitempty"`
-	// Ready, Hugepages, DSA and, if provisioning failed, Provisioned.
+	// Where other nodes' gateways reach this one's, as IP:PORT. Empty if the gateway is off.
+	GatewayAddress string `json:"gatewayAddress,omitempty"`
+	// Ready, Hugepages, DSA, Gateway unless that is off and, if provisioning failed, Provisioned.
 	// +listType=map
 	// +listMapKey=type
 	Conditions []metav1.Condition `json:"conditions,omitempty"`

@@ -45,6 +45,8 @@ func run(args []string) error {
 	flags.StringVar(&c.StateDir, "state-dir", "/var/lib/memlane-agent", "where pods and policies are kept, for a restart while the API server is down")
 	flags.StringVar(&c.DeviceReport, "device-report", "/run/memlane-queues/report.json", "the device plugin's report")
 	flags.StringVar(&c.Proc, "proc", "/proc", "the proc file system of the sidecar's PID namespace")
+	var gateway agent.GatewayConfig
+	gateway.AddFlags(flags)
 	healthAddress := flags.String("health-address", ":9441", "where /healthz and /readyz answer")
 	if err := flags.Parse(args); err != nil {
 		return err
@@ -70,6 +72,9 @@ func run(args []string) error {
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM, syscall.SIGINT)
 	defer stop()
 	a := agent.New(c, api)
+	if err := a.UseGateway(gateway); err != nil {
+		return err
+	}
 	tasks, ctx := errgroup.WithContext(ctx)
 	tasks.Go(func() error { return health.Serve(ctx, *healthAddress, a.Ready) })
 	tasks.Go(func() error { return a.Run(ctx) })

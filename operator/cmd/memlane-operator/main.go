@@ -36,6 +36,7 @@ const program = "memlane-operator"
 
 type options struct {
 	namespace, service, secret, configuration string
+	gateway                                   string
 	healthAddress, metricsAddress             string
 	webhookPort                               int
 	certificateLifetime, unusedPolicyGrace    time.Duration
@@ -48,6 +49,7 @@ func main() {
 	flag.StringVar(&o.service, "webhook-service", program, "the Service in front of the webhook")
 	flag.StringVar(&o.secret, "webhook-secret", "memlane-webhook", "the Secret that keeps the webhook's certificates")
 	flag.StringVar(&o.configuration, "webhook-configuration", "memlane", "the MutatingWebhookConfiguration that is to trust them")
+	flag.StringVar(&o.gateway, "gateway", "", "the gateway's Service, Secret and ConfigMap; without it no certificate is issued for gateways")
 	flag.IntVar(&o.webhookPort, "webhook-port", 9443, "where the webhook listens")
 	flag.StringVar(&o.healthAddress, "health-address", ":8081", "where /healthz and /readyz are served")
 	flag.StringVar(&o.metricsAddress, "metrics-address", ":8080", `where /metrics is served, or "0" for nowhere`)
@@ -87,6 +89,12 @@ func run(o options) error {
 		return err
 	}
 	certificates.API = api
+	if o.gateway != "" {
+		name := client.ObjectKey{Namespace: o.namespace, Name: o.gateway}
+		if err := m.Add(&controllers.GatewayCertificates{API: api, Name: name, Lifetime: o.certificateLifetime}); err != nil {
+			return err
+		}
+	}
 
 	server := m.GetWebhookServer()
 	server.Register("/inject", &webhookserver.Admission{Handler: webhook.Pods{API: api}})

@@ -23,6 +23,9 @@ spec:
     - jsonPath: .status.conditions[?(@.type=="Ready")].status
       name: Ready
       type: string
+    - jsonPath: .status.conditions[?(@.type=="Gateway")].reason
+      name: Gateway
+      type: string
     - jsonPath: .status.engine
       name: Engine
       type: string
@@ -118,7 +121,8 @@ spec:
                     type: string
                 type: object
               conditions:
-                description: Ready, Hugepages, DSA and, if provisioning failed, Provisioned.
+                description: Ready, Hugepages, DSA, Gateway unless that is off and,
+                  if provisioning failed, Provisioned.
                 items:
                   description: Condition contains details for one aspect of the current
                     state of this API Resource.
@@ -180,6 +184,10 @@ spec:
               engine:
                 description: 'What `engine: auto` uses for a large copy: cpu, dsa
                   or dsa-model.'
+                type: string
+              gatewayAddress:
+                description: Where other nodes' gateways reach this one's, as IP:PORT.
+                  Empty if the gateway is off.
                 type: string
               heartbeatTime:
                 description: When the agent last wrote this status. It does so at

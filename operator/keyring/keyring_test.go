@@ -1,4 +1,4 @@
-package webhook
+package keyring
 
 import (
 	"crypto/x509"
@@ -14,26 +14,26 @@ const (
 )
 
 // renewStored goes through the stored form, as each sync does.
-func renewStored(t *testing.T, ring keyring, host string, now time.Time) keyring {
+func renewStored(t *testing.T, ring Ring, host string, now time.Time) Ring {
 	t.Helper()
 	stored, _ := json.Marshal(ring)
-	renewed, err := parseKeyring(stored).renewed(host, lifetime, now)
+	renewed, err := Parse(stored).Renewed(Subject{Name: "test", Hosts: []string{host}}, lifetime, now)
 	if err != nil {
 		t.Fatal(err)
 	}
 	return renewed
 }
 
-func verify(served, published keyring, host string, now time.Time) error {
+func verify(served, published Ring, host string, now time.Time) error {
 	roots := x509.NewCertPool()
-	roots.AppendCertsFromPEM(published.bundle())
-	_, err := served.serving(now).Leaf.Verify(x509.VerifyOptions{Roots: roots, DNSName: host, CurrentTime: now})
+	roots.AppendCertsFromPEM(published.Bundle())
+	_, err := served.Serving(now).TLS().Leaf.Verify(x509.VerifyOptions{Roots: roots, DNSName: host, CurrentTime: now})
 	return err
 }
 
 func TestRotationLeavesNoGapThoughEitherSideLagsByAWeek(t *testing.T) {
 	start := time.Now()
-	history := []keyring{renewStored(t, nil, host, start)}
+	history := []Ring{renewStored(t, nil, host, start)}
 	served := map[string]bool{}
 	for days := 1; days <= 365; days++ {
 		now := start.Add(time.Duration(days) * day)
@@ -48,7 +48,7 @@ func TestRotationLeavesNoGapThoughEitherSideLagsByAWeek(t *testing.T) {
 		if len(current) > 2 {
 			t.Fatalf("day %d: %d certificates are trusted", days, len(current))
 		}
-		served[current.serving(now).Leaf.SerialNumber.String()] = true
+		served[current.Serving(now).TLS().Leaf.SerialNumber.String()] = true
 	}
 	if len(served) != 6 {
 		t.Errorf("a year took %d certificates, want one each 60 days", len(served))
@@ -57,7 +57,7 @@ func TestRotationLeavesNoGapThoughEitherSideLagsByAWeek(t *testing.T) {
 
 func TestAnUnusableKeyringIsReplaced(t *testing.T) {
 	now := time.Now()
-	for name, ring := range map[string]keyring{
+	for name, ring := range map[string]Ring{
 		"expired":          renewStored(t, nil, host, now.Add(-2*lifetime)),
 		"for another host": renewStored(t, nil, "other.svc", now),
 		"corrupt":          {{Certificate: []byte("junk")}},

@@ -1,0 +1,66 @@
+package agent
+
+import (
+	"bytes"
+	"encoding/json"
+	"fmt"
+	"strings"
+	"testing"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"memlane.io/memlane/operator/api/v1alpha1"
+	"memlane.io/memlane/operator/keyring"
+)
+
+func TestTheGatewayIsToldOfLiveNodesWithAReplicaAndAnAddress(t *testing.T) {
+	now := time.Now()
+	node := func(name, address string, replicas int32, age time.Duration) *v1alpha1.OffloadNode {
+		return &v1alpha1.OffloadNode{ObjectMeta: metav1.ObjectMeta{Name: name}, Status: v1alpha1.OffloadNodeStatus{
+			HeartbeatTime: metav1.NewTime(now.Add(-age)), GatewayAddress: address, Services: []v1alpha1.NodeService{{Replicas: replicas}},
+		}}
+	}
+	got := peersOf([]*v1alpha1.OffloadNode{
+		node("west", "[fd00::1]:9482", 1, 0), node("east", "10.0.0.2:9482", 2, 0), node("here", "10.0.0.3:9482", 1, 0),
+		node("callers", "10.0.0.4:9482", 0, 0), node("dead", "10.0.0.5:9482", 1, 2*staleAfter), node("off", "", 1, 0),
+	}, "here", now)
+	if want := "[{east 10.0.0.2:9482} {west [fd00::1]:9482}]"; fmt.Sprint(got) != want {
+		t.Errorf("got %v, want %s", got, want)
+	}
+}
+
+func TestClientsAreShownTheirOwnCertificateOrTheStatusSaysWhyNot(t *testing.T) {
+	now := time.Now()
+	issue := func() keyring.Ring {
+		ring, err := keyring.Ring{}.Renewed(keyring.Subject{Name: "test"}, time.Hour, now)
+		if err != nil {
+			t.Fatal(err)
+		}
+		return ring
+	}
+	operators, own := issue(), issue()[0]
+	stored, _ := json.Marshal(operators)
+	for name, c := range map[string]struct {
+		key     []byte
+		age     time.Duration
+		shown   keyring.Pair
+		trouble string
+	}{
+		"usable":      {own.Key, 0, own, "<nil>"},
+		"another key": {operators[0].Key, 0, operators[0], "the Secret mine is missing or unusable"},
+		"no operator": {own.Key, 2 * time.Hour, own, "has expired"},
+	} {
+		secret := map[string][]byte{"tls.crt": own.Certificate, "tls.key": c.key}
+		state, err := gatewayState(map[string][]byte{keyring.SecretKey: stored}, secret, "mine", now.Add(c.age))
+		if !bytes.Equal(state.Clients.Certificate, c.shown.Certificate) || !bytes.Equal(state.Node.Key, operators[0].Key) {
+			t.Errorf("%s: the wrong certificate is shown", name)
+		}
+		if !strings.Contains(fmt.Sprint(err), c.trouble) {
+			t.Errorf("%s: got %v, want %q", name, err, c.trouble)
+		}
+	}
+	if state, err := gatewayState(nil, nil, "", now); state != nil || err == nil {
+		t.Errorf("before the operator has run, got %v, %v", state, err)
+	}
+}
