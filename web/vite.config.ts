@@ -1,0 +1,31 @@
+import react from "@vitejs/plugin-react";
+import { defineConfig } from "vitest/config";
+
+export default defineConfig({
+  plugins: [react()],
+  // Relative URLs let the page work behind any prefix.
+  base: "./",
+  build: {
+    outDir: "static/dist",
+    // The Content-Security-Policy refuses data: URLs.
+    assetsInlineLimit: 0,
+    chunkSizeWarningLimit: 700,
+    reportCompressedSize: false,
+    license: { fileName: "assets/licenses.txt" },
+  },
+  test: {
+    projects: [
+      { test: { name: "unit", include: ["src/**/*.test.ts"] } },
+      ...["local", "cluster"].map((name) => ({
+        test: {
+          name,
+          include: [`browser/${name}.test.ts`],
+          // Only benchmarks judge speed.
+          testTimeout: 240_000,
+          hookTimeout: 240_000,
+          expect: { poll: { timeout: 120_000, interval: 200 } },
+        },
+      })),
+    ],
+  },
+});
