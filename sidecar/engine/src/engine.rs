@@ -206,6 +206,11 @@ impl Engine {
         }
     }
 
+    /// Makes sure that [`Self::submit`] has a thread to work on.
+    pub fn ensure_thread(&self) -> std::io::Result<()> {
+        self.0.pool.ensure_started()
+    }
+
     /// Whether a job still holds the DSA queues, which then outlive the engine.
     pub(crate) fn shares_device(&self) -> bool {
         Arc::strong_count(&self.0.dsa) > 1

@@ -326,16 +326,7 @@ impl Job {
             while let Some(Partial { bytes, outcome, .. }) =
                 partials.next_if(|partial| partial.task == index)
             {
-                whole = match (whole, outcome) {
-                    _ if bytes.start == 0 => outcome,
-                    (Outcome::Equal, Outcome::DiffersAt(at)) => {
-                        Outcome::DiffersAt(bytes.start + at)
-                    }
-                    (Outcome::Crc(head), Outcome::Crc(tail)) => {
-                        Outcome::Crc(crc32c::crc32c_combine(head, tail, bytes.len()))
-                    }
-                    _ => whole,
-                };
+                whole = whole.then(outcome, bytes);
             }
             Some(whole)
         });

@@ -18,6 +18,8 @@
 //! ```
 
 mod buffer;
+pub mod bulk;
+pub mod cache;
 mod calibration;
 pub mod conformance;
 mod cpu;

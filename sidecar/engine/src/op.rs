@@ -112,6 +112,20 @@ pub enum Outcome {
     Crc(u32),
 }
 
+impl Outcome {
+    /// This outcome of an operation's first bytes, joined with that of the `part` after them.
+    pub(crate) fn then(self, next: Self, part: Range<usize>) -> Self {
+        match (self, next) {
+            _ if part.start == 0 => next,
+            (Self::Equal, Self::DiffersAt(at)) => Self::DiffersAt(part.start + at),
+            (Self::Crc(head), Self::Crc(tail)) => {
+                Self::Crc(crc32c::crc32c_combine(head, tail, part.len()))
+            }
+            _ => self,
+        }
+    }
+}
+
 impl Op {
     /// The size of the operation: of one destination, or else of the source.
     #[inline]
