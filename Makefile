@@ -4,7 +4,7 @@
 PYTHON ?= python3
 
 UV_VERSION := 0.13.15
-GOLANGCI_LINT_VERSION := v2.15.0
+GOLANGCI_LINT_VERSION := 2.12.2
 TORCH_VERSION := 2.13.0
 HELM_VERSION := 4.2.0
 
@@ -15,7 +15,7 @@ LINTERS := rust go generated python web shell helm
 
 VENV := .venv/bin
 UV := .tools/uv-$(UV_VERSION)/bin/uv
-GOLANGCI_LINT := .tools/golangci-lint-$(GOLANGCI_LINT_VERSION)/golangci-lint
+GOLANGCI_LINT := .tools/golangci-lint-$(GOLANGCI_LINT_VERSION)/bin/golangci-lint
 TORCH_ENV := .tools/torch-$(TORCH_VERSION)
 HELM := .tools/helm-$(HELM_VERSION)/bin/helm
 ACCEL_CONFIG := .tools/accel-config/usr/bin/accel-config
@@ -95,7 +95,7 @@ test-rust:
 
 # The flag changes every crate's fingerprint, so a shared directory would be rebuilt each time.
 test-loom:
-	RUSTFLAGS="--cfg loom" cargo test --locked --package memlane-wire --release --test loom \
+	RUSTFLAGS="--cfg loom" cargo test --locked --package memlane-wire --package memlane-engine --test loom \
 		--target-dir $(CARGO_TARGET_DIR)/loom
 
 # The model is set up as a restricted pod would find a queue.
@@ -161,7 +161,7 @@ lint-rust: .venv/.created
 	PYO3_PYTHON="$(CURDIR)/$(VENV)/python" cargo clippy --locked --workspace --all-targets -- -D warnings
 
 lint-go: $(GOLANGCI_LINT)
-	$(GOLANGCI_LINT) run
+	GOFLAGS=-trimpath $(GOLANGCI_LINT) run
 
 lint-generated:
 	fresh=$$(mktemp -d) && trap 'rm -r "$$fresh"' EXIT \
@@ -206,8 +206,13 @@ $(UV):
 	.tools/uv-$(UV_VERSION)/bin/pip install --quiet uv==$(UV_VERSION)
 
 $(GOLANGCI_LINT):
+ifneq ($(shell command -v micromamba),)
+	micromamba create --yes --quiet --prefix "$(CURDIR)/$(dir $(@D))" --no-deps \
+		--override-channels --channel conda-forge golangci-lint=$(GOLANGCI_LINT_VERSION)
+else
 	GOBIN="$(CURDIR)/$(@D)" go install \
-		github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(GOLANGCI_LINT_VERSION)
+		github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v$(GOLANGCI_LINT_VERSION)
+endif
 
 $(HELM):
 	micromamba create --yes --quiet --prefix "$(CURDIR)/.tools/helm-$(HELM_VERSION)" \
