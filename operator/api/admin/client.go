@@ -26,6 +26,11 @@ func DefaultSocket() string {
 	if socket := os.Getenv("MEMLANE_SOCKET"); socket != "" {
 		return socket
 	}
+	return UsualSocket()
+}
+
+// UsualSocket is the default one without $MEMLANE_SOCKET.
+func UsualSocket() string {
 	if runtime := os.Getenv("XDG_RUNTIME_DIR"); runtime != "" {
 		return filepath.Join(runtime, "memlane", "memlane.sock")
 	}

@@ -1,0 +1,95 @@
+package telemetry_test
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"net/http/httptest"
+	"strings"
+	"testing"
+	"time"
+
+	metricspb "go.opentelemetry.io/proto/otlp/metrics/v1"
+	"google.golang.org/protobuf/encoding/protowire"
+	"google.golang.org/protobuf/proto"
+
+	"memlane.io/memlane/operator/telemetry"
+)
+
+func encoded(t testing.TB, claimedNode string) []byte {
+	t.Helper()
+	sidecar := pair(100, time.Millisecond)
+	sidecar.Node = claimedNode
+	body, err := proto.Marshal(sidecar.Export(epoch))
+	if err != nil {
+		t.Fatal(err)
+	}
+	return body
+}
+
+func TestAnExportIsFiledUnderItsTokensNodeOrRefusedWithTheReason(t *testing.T) {
+	store := telemetry.NewStore(telemetry.DefaultLimits)
+	heard := make(chan string, 16)
+	store.OnExport(func(node string, _ *metricspb.MetricsData) { heard <- node })
+	server := httptest.NewTLSServer(telemetry.NewReceiver(store, func(_ context.Context, token string) (string, error) {
+		return "node1", map[string]error{"forged": telemetry.ErrBadToken, "app": telemetry.ErrNotANode, "outage": errors.New("no API server")}[token]
+	}))
+	defer server.Close()
+	send := func(token string, compressed []byte) error {
+		return telemetry.Send(t.Context(), server.Client().Transport, server.Listener.Addr().String(), token, compressed)
+	}
+	good := telemetry.Compress(encoded(t, ""))
+	for _, c := range []struct {
+		token, want string
+		body        []byte
+	}{
+		{"forged", "401 Unauthorized: send a node agent's token", good},
+		{"app", "403 Forbidden: only memlane's node agents", good},
+		{"outage", "503 Service Unavailable: no API server", good},
+		{"agent", `may not report for "node2"`, telemetry.Compress(encoded(t, "node2"))},
+		{"agent", "400 Bad Request: cannot read the export", good[:len(good)/2]},
+		{"agent", "400 Bad Request: this is not an OTLP export", telemetry.Compress([]byte("\x0a\x7fshort"))},
+		{"agent", "413 Request Entity Too Large", telemetry.Compress(make([]byte, 65<<20))},
+	} {
+		if err := send(c.token, c.body); err == nil || !strings.Contains(err.Error(), c.want) {
+			t.Errorf("got %v, want %q", err, c.want)
+		}
+	}
+	if len(heard) > 0 {
+		t.Fatal("a refused export reached the store")
+	}
+	if err := send("agent", good); err != nil || <-heard != "node1" {
+		t.Fatal(err)
+	}
+	if store.Advance(time.Now()); store.View().Workloads[camera].Nodes[0] != "node1" {
+		t.Errorf("view: %+v", store.View())
+	}
+}
+
+func TestAnExportOfCountlessEmptyMessagesIsRefused(t *testing.T) {
+	empty := protowire.AppendBytes(protowire.AppendTag(nil, 1, protowire.BytesType), nil)
+	if _, err := telemetry.Decode(bytes.Repeat(empty, 3<<20)); err == nil {
+		t.Error("it was decoded")
+	}
+}
+
+func TestDecodeAgreesWithTheGeneratedCode(t *testing.T) {
+	body := encoded(t, "node1")
+	var want metricspb.MetricsData
+	got, err := telemetry.Decode(body)
+	if err := errors.Join(err, proto.Unmarshal(body, &want)); err != nil || !proto.Equal(got, &want) {
+		t.Fatalf("%v: got %v", err, got)
+	}
+	// A damaged export is refused by both or by neither, and harms no store.
+	store := telemetry.NewStore(telemetry.DefaultLimits)
+	for i := 0; i < len(body); i += 53 {
+		damaged := bytes.Clone(body)
+		damaged[i] ^= 1 << (i % 8)
+		got, err := telemetry.Decode(damaged)
+		if generated := proto.Unmarshal(damaged, &want); (err == nil) != (generated == nil) {
+			t.Fatalf("byte %d: %v, and the generated code: %v", i, err, generated)
+		}
+		store.Add("node1", got, at(i))
+		store.Advance(at(i))
+	}
+}
