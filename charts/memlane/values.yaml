@@ -80,6 +80,20 @@ nodeGroups: {}
 # true leaves nodes that are in no group without memlane.
 onlyNodeGroups: false
 
+dashboard:
+  # false also ends `memlane top`. The tuner goes on.
+  enabled: true
+  # RBAC subjects, such as {kind: Group, name: sre}, that may see every namespace and node.
+  viewers: []
+  # Those that may also save policies.
+  editors: []
+  # Those that may open it from the CLI, and then see the namespaces whose policies they may list.
+  signIn: []
+  # The CLI needs no way in from outside. For an Ingress: the Service speaks HTTPS and takes bearer tokens.
+  service:
+    type: ClusterIP
+    annotations: {}
+
 operator:
   replicas: 2
   # The webhook's certificate is renewed well before this ends. At least 1m.
@@ -88,9 +102,10 @@ operator:
   unusedPolicyGrace: 10m
   # info or debug.
   logLevel: info
+  # The limit is enough for 1,000 nodes and 10,000 workloads. In a large cluster, raise the requests.
   resources:
     requests: {cpu: 20m, memory: 64Mi}
-    limits: {memory: 512Mi}
+    limits: {memory: 1Gi}
   priorityClassName: system-cluster-critical
   nodeSelector:
     kubernetes.io/os: linux

@@ -99,6 +99,7 @@ spec:
           command: [memlane-agent]
           args:
             - {{ print "--cri-socket=/run/containerd/" (base .containerdSocket) | quote }}
+            - --operator-namespace={{ $.Release.Namespace }}
           env:
             - name: NODE_NAME
               valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
@@ -196,6 +197,7 @@ spec:
             defaultMode: 0400
             sources:
               - serviceAccountToken: {path: token, expirationSeconds: 3600}
+              - serviceAccountToken: {path: telemetry-token, expirationSeconds: 3600, audience: memlane.io/telemetry}
               - configMap: {name: kube-root-ca.crt, items: [{key: ca.crt, path: ca.crt}]}
         {{- if .dsa.enabled }}
         - {name: device-nodes, hostPath: {path: /run/memlane-devices, type: DirectoryOrCreate}}

@@ -43,8 +43,17 @@ spec:
             - --certificate-lifetime={{ include "memlane.duration" (list "operator.certificateLifetime" .Values.operator.certificateLifetime 60) }}
             - --unused-policy-grace={{ include "memlane.duration" (list "operator.unusedPolicyGrace" .Values.operator.unusedPolicyGrace 0) }}
             - --log-level={{ .Values.operator.logLevel }}
+            - --memory-limit=$(MEMORY_LIMIT)
+            {{- if not .Values.dashboard.enabled }}
+            - --dashboard-address=0
+            {{- end }}
+          env:
+            - name: MEMORY_LIMIT
+              valueFrom: {resourceFieldRef: {resource: limits.memory, divisor: "1"}}
           ports:
             - {name: webhook, containerPort: 9443}
+            - {name: telemetry, containerPort: 4318}
+            - {name: dashboard, containerPort: 8443}
             - {name: metrics, containerPort: 8080}
             - {name: health, containerPort: 8081}
           securityContext: {{- include "memlane.confined" list | nindent 12 }}

@@ -47,6 +47,8 @@ func run(args []string) error {
 	flags.StringVar(&c.Proc, "proc", "/proc", "the proc file system of the sidecar's PID namespace")
 	var gateway agent.GatewayConfig
 	gateway.AddFlags(flags)
+	var exporter agent.Exporter
+	exporter.AddFlags(flags)
 	healthAddress := flags.String("health-address", ":9441", "where /healthz and /readyz answer")
 	if err := flags.Parse(args); err != nil {
 		return err
@@ -78,5 +80,6 @@ func run(args []string) error {
 	tasks, ctx := errgroup.WithContext(ctx)
 	tasks.Go(func() error { return health.Serve(ctx, *healthAddress, a.Ready) })
 	tasks.Go(func() error { return a.Run(ctx) })
+	tasks.Go(func() error { return exporter.Run(ctx, access, c.AdminSocket) })
 	return tasks.Wait()
 }

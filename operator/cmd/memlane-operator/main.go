@@ -1,4 +1,4 @@
-// Command memlane-operator serves memlane's admission webhook and runs its controllers.
+// Command memlane-operator serves memlane's admission webhook and dashboard, and runs its controllers.
 package main
 
 import (
@@ -29,6 +29,7 @@ import (
 
 	"memlane.io/memlane/operator/api/v1alpha1"
 	"memlane.io/memlane/operator/controllers"
+	"memlane.io/memlane/operator/telemetry"
 	"memlane.io/memlane/operator/webhook"
 )
 
@@ -40,6 +41,7 @@ type options struct {
 	healthAddress, metricsAddress             string
 	webhookPort                               int
 	certificateLifetime, unusedPolicyGrace    time.Duration
+	dashboard                                 dashboardOptions
 	logLevel                                  slog.Level
 }
 
@@ -56,6 +58,7 @@ func main() {
 	flag.DurationVar(&o.certificateLifetime, "certificate-lifetime", 90*24*time.Hour, "how long each certificate is valid")
 	flag.DurationVar(&o.unusedPolicyGrace, "unused-policy-grace", 10*time.Minute, "how long an unedited default policy outlives its last pod")
 	flag.TextVar(&o.logLevel, "log-level", slog.LevelInfo, "debug, info or error")
+	o.dashboard.addFlags()
 	flag.Parse()
 
 	logger := logr.FromSlogHandler(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: o.logLevel}))
@@ -100,10 +103,12 @@ func run(o options) error {
 	server.Register("/inject", &webhookserver.Admission{Handler: webhook.Pods{API: api}})
 	policies := controllers.Policies{Client: m.GetClient(), Events: m.GetEventRecorderFor(program), Grace: o.unusedPolicyGrace}
 	nodes := controllers.Nodes{API: api}
+	store := telemetry.NewStore(telemetry.DefaultLimits)
 	if err := errors.Join(
 		m.Add(certificates),
 		policies.Register(m),
 		nodes.Register(m),
+		o.dashboard.register(m, api, certificates, store),
 		m.AddHealthzCheck("ping", healthz.Ping),
 		m.AddReadyzCheck("certificate", certificates.Ready),
 		m.AddReadyzCheck("webhook", server.StartedChecker()),

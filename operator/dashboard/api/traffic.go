@@ -2,6 +2,9 @@ package api
 
 import "time"
 
+// AnyNamespace is that of a local sidecar's default policy.
+const AnyNamespace = "*"
+
 // Ref names a workload, a service or a policy.
 type Ref struct {
 	Namespace string `json:"namespace"`

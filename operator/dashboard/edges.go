@@ -1,0 +1,88 @@
+package dashboard
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+
+	"memlane.io/memlane/operator/dashboard/api"
+	"memlane.io/memlane/operator/telemetry"
+)
+
+const mostServers = 16
+
+type edgeKey struct {
+	from, service api.Ref
+	path          string
+}
+
+type edge struct {
+	edgeKey
+	calls   float32
+	flows   []*telemetry.Traffic
+	servers []api.Ref
+}
+
+// edges gathers flows into edges, without the names of workloads that the viewer may not see.
+type edges struct {
+	visible namespaces
+	byKey   map[edgeKey]*edge
+}
+
+// newEdges is for the flows of some workloads.
+func (r *request) newEdges(workloads ...*telemetry.Workload) (*edges, error) {
+	peers := map[string]bool{}
+	for _, workload := range workloads {
+		for _, flow := range workload.Flows {
+			peers[flow.Flow().Peer.Namespace] = true
+		}
+	}
+	delete(peers, "")
+	visible, err := r.where(SeePolicies, slices.Collect(maps.Keys(peers))...)
+	return &edges{visible, map[edgeKey]*edge{}}, err
+}
+
+func (e *edges) add(workload telemetry.Name, traffic telemetry.FlowTraffic) {
+	flow := traffic.Flow()
+	if !slices.Contains([]string{"shared", "isolated", "remote", "gateway"}, flow.Path) {
+		return // It never reached a replica, or was beyond a limit.
+	}
+	from, server := api.Ref(workload), api.Ref(flow.Peer)
+	if !e.visible.has(flow.Peer.Namespace) {
+		server = api.Ref{}
+	}
+	if flow.Served {
+		from, server = server, from
+	}
+	key := edgeKey{from, api.Ref(flow.Service), flow.Path}
+	if e.byKey[key] == nil {
+		e.byKey[key] = &edge{edgeKey: key}
+	}
+	found := e.byKey[key]
+	found.calls, found.flows = found.calls+traffic.Traffic.Calls(), append(found.flows, traffic.Traffic)
+	if server.Name != "" && len(found.servers) < mostServers && !slices.Contains(found.servers, server) {
+		found.servers = append(found.servers, server)
+	}
+}
+
+// busiest gives up to the query's limit of the edges that match it, and how many do. It empties e.
+func (e *edges) busiest(q query) ([]api.Edge, int) {
+	all := slices.DeleteFunc(slices.Collect(maps.Values(e.byKey)), func(e *edge) bool {
+		return !q.matches(e.from, e.service) && !q.matches(e.servers...)
+	})
+	clear(e.byKey)
+	slices.SortFunc(all, func(a, b *edge) int {
+		if order := cmp.Compare(b.calls, a.calls); order != 0 {
+			return order
+		}
+		return cmp.Or(compareRefs(a.from, b.from), compareRefs(a.service, b.service), cmp.Compare(a.path, b.path))
+	})
+	return each(first(q.limit, all), func(e *edge) api.Edge {
+		var sum telemetry.Traffic
+		for _, traffic := range e.flows {
+			sum.Add(traffic)
+		}
+		slices.SortFunc(e.servers, compareRefs)
+		return api.Edge{From: e.from, Service: e.service, Servers: first(mostServers, e.servers), Path: e.path, Engine: sum.MainEngine(), Rates: ratesOfCalls(&sum)}
+	}), len(all)
+}
