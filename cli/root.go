@@ -47,8 +47,10 @@ func newRootCommand() *cobra.Command {
 	root.AddCommand(newBenchCommand())
 	root.AddCommand(newCalibrateCommand())
 	root.AddCommand(newCheckCommand())
+	root.AddCommand(newDashboardCommand())
 	root.AddCommand(newPolicyCommand())
 	root.AddCommand(newStatusCommand())
+	root.AddCommand(newTopCommand())
 	root.AddCommand(newUpCommand())
 	root.AddCommand(newVersionCommand())
 	return root

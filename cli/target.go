@@ -27,12 +27,14 @@ func addTargetFlags(cmd *cobra.Command) *target {
 	return &t
 }
 
-// client prefers either flag to either variable.
-func (t *target) client() *admin.Client {
+func (t *target) client() *admin.Client { return admin.NewClient(t.adminPath()) }
+
+// adminPath prefers either flag to either variable.
+func (t *target) adminPath() string {
 	if t.adminSocket == "" && t.socket != "" {
-		return admin.NewClient(admin.SocketBeside(t.socket))
+		return admin.SocketBeside(t.socket)
 	}
-	return admin.NewClient(cmp.Or(t.adminSocket, os.Getenv("MEMLANE_ADMIN_SOCKET"), admin.SocketBeside(admin.DefaultSocket())))
+	return cmp.Or(t.adminSocket, os.Getenv("MEMLANE_ADMIN_SOCKET"), admin.SocketBeside(admin.DefaultSocket()))
 }
 
 // isNamed reports whether the command line asks for a particular sidecar.

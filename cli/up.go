@@ -1,6 +1,8 @@
 package cli
 
 import (
+	"cmp"
+	"context"
 	"fmt"
 	"io"
 	"os/exec"
@@ -17,11 +19,12 @@ const sidecarProgram = "memlane-sidecar"
 
 func newUpCommand() *cobra.Command {
 	return &cobra.Command{
-		Use:   "up [sidecar flags]",
-		Short: "Run a sidecar for this user, until Ctrl-C",
+		Use:   "up [flags]",
+		Short: "Run a sidecar, its dashboard and its tuner for this user, until Ctrl-C",
 		Example: `  memlane up
+  memlane up --demo
   memlane up --memory 2Gi --policy policy.yaml`,
-		// The flags are the sidecar's, which checks and describes them.
+		// Most flags are the sidecar's, which checks and describes them.
 		DisableFlagParsing:    true,
 		DisableFlagsInUseLine: true,
 		RunE:                  up,
@@ -33,25 +36,48 @@ func up(cmd *cobra.Command, args []string) error {
 	if err != nil {
 		return err
 	}
-	if slices.Contains(args, "--help") || slices.Contains(args, "-h") {
-		fmt.Fprintf(cmd.OutOrStdout(), "%s. Examples:\n%s\n\nFlags go to the sidecar:\n\n", cmd.Short, cmd.Example)
+	flags, err := readUpFlags(args)
+	if err != nil {
+		return err
+	}
+	if args = flags.sidecar; slices.Contains(args, "--help") || slices.Contains(args, "-h") {
+		fmt.Fprintf(cmd.OutOrStdout(), "%s. Examples:\n%s\n\nFlags:\n%s\nOther flags go to the sidecar:\n\n", cmd.Short, cmd.Example, flags.own.FlagUsages())
 		return runProgram(cmd, program, "--help")
 	}
 	if !slices.Contains(args, "--exit-with-stdin") {
 		args = append(args, "--exit-with-stdin")
 	}
-	child := exec.CommandContext(cmd.Context(), program, args...)
-	child.Stdout, child.Stderr = &greeter{out: cmd.OutOrStdout()}, cmd.ErrOrStderr()
+	ctx, stop := context.WithCancel(cmd.Context())
+	defer stop()
+	companions, err := newCompanions(ctx, flags, cmd.ErrOrStderr())
+	if err != nil {
+		return err
+	}
+	defer companions.wait()
+	defer stop()
+	var failure error
+	child := exec.CommandContext(ctx, program, args...)
+	child.Stderr = cmd.ErrOrStderr()
+	child.Stdout = &greeter{out: cmd.OutOrStdout(), greet: func(socket string) string {
+		var news string
+		if news, failure = companions.start(ctx); failure != nil {
+			stop()
+			return ""
+		}
+		return directions(socket, news)
+	}}
 	// However this process ends, the pipe closes and the sidecar follows.
 	if _, err := child.StdinPipe(); err != nil {
 		return err
 	}
-	return supervise(child)
+	err = supervise(child)
+	return cmp.Or(failure, err)
 }
 
 // greeter turns the sidecar's line "ready SOCKET" into directions for connecting.
 type greeter struct {
 	out     io.Writer
+	greet   func(socket string) string
 	pending string
 }
 
@@ -63,13 +89,13 @@ func (g *greeter) Write(text []byte) (int, error) {
 	line := g.pending
 	g.pending = ""
 	if socket, ok := strings.CutPrefix(line, "ready "); ok {
-		line = directions(strings.TrimSuffix(socket, "\n"))
+		line = g.greet(strings.TrimSuffix(socket, "\n"))
 	}
 	_, err := io.WriteString(g.out, line)
 	return len(text), err
 }
 
-func directions(socket string) string {
+func directions(socket, news string) string {
 	how := "This user's programs find it by themselves. Anywhere else"
 	if socket != admin.DefaultSocket() {
 		how = "To point programs and this CLI at it"
@@ -78,5 +104,5 @@ func directions(socket string) string {
 		socket = absolute
 	}
 	quoted := "'" + strings.ReplaceAll(socket, "'", `'\''`) + "'"
-	return fmt.Sprintf("memlane is up. %s:\n\n  export MEMLANE_SOCKET=%s\n\n`memlane status` shows what it is doing, and Ctrl-C stops it.\n", how, quoted)
+	return fmt.Sprintf("memlane is up. %s:\n\n  export MEMLANE_SOCKET=%s\n\n%s`memlane status` shows what it is doing, and Ctrl-C stops it.\n", how, quoted, news)
 }

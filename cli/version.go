@@ -8,10 +8,10 @@ import (
 	"github.com/spf13/cobra"
 
 	"memlane.io/memlane/operator/api/admin"
+	"memlane.io/memlane/operator/api/v1alpha1"
 )
 
-// version is the release, as in the root Cargo.toml.
-const version = "0.1.0"
+const version = v1alpha1.Release
 
 type versions struct {
 	Version string          `json:"version"`

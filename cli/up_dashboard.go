@@ -1,0 +1,154 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"os"
+	"strings"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+	"golang.org/x/time/rate"
+
+	"memlane.io/memlane/operator/api/admin"
+	"memlane.io/memlane/operator/dashboard"
+	"memlane.io/memlane/operator/dashboard/local"
+	"memlane.io/memlane/web"
+)
+
+// companions are what `memlane up` runs beside its sidecar.
+type companions struct {
+	flags       *upFlags
+	policyStore string
+	node        *local.Node
+	port        *dashboard.Loopback
+	// python runs the sample workloads.
+	python string
+	tasks  sync.WaitGroup
+
+	stderr      io.Writer
+	complaining rate.Sometimes
+}
+
+// newCompanions finds what would keep them from starting, before there is a sidecar to stop again.
+func newCompanions(ctx context.Context, flags *upFlags, stderr io.Writer) (*companions, error) {
+	c := &companions{
+		flags: flags, policyStore: cmp.Or(flags.policyStore, flags.stateFile("policies")),
+		stderr: stderr, complaining: rate.Sometimes{Interval: time.Minute},
+	}
+	file, err := local.LoadPolicyFile(c.policyStore)
+	if err != nil {
+		return nil, err
+	}
+	if flags.demo {
+		if c.python, err = findSamplesPython(ctx); err != nil {
+			return nil, err
+		}
+	}
+	c.node = local.NewNode(admin.NewClient(flags.adminSocket()), file)
+	if c.port, err = dashboard.ListenOnLoopback(flags.port); err != nil {
+		return nil, fmt.Errorf("cannot serve the dashboard: %w; choose another --dashboard-port", err)
+	}
+	return c, nil
+}
+
+// start runs them until ctx ends, and says what a person should know of them.
+func (c *companions) start(ctx context.Context) (string, error) {
+	restoring, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	restored, err := c.node.Restore(restoring, c.flags.given("--policy") != "")
+	if err != nil {
+		return "", err
+	}
+	routes := c.node.Handler()
+	c.run(func() error { c.node.Run(ctx, c.complain); return nil })
+	c.run(func() error { return dashboard.Serve(ctx, c.port, c.port.Guard(routes, web.Handler())) })
+	if socket, err := listenForCLI(dashboardSocket(c.flags.adminSocket())); err != nil {
+		c.complain(fmt.Errorf("other commands will not find the dashboard: %w", err))
+	} else {
+		c.run(func() error { return dashboard.Serve(ctx, socket, routes) })
+	}
+
+	news := "The dashboard:\n\n  " + c.port.URL() + "\n\n"
+	if c.flags.demo {
+		c.run(func() error { return runSamples(ctx, c.python, c.flags.socket(), c.stderr) })
+		news += "Sample workloads are starting, and show there within ten seconds.\n"
+	}
+	if restored > 0 {
+		news += fmt.Sprintf("Edited policies are in force again, from %s.\n", c.policyStore)
+	}
+	return news, nil
+}
+
+func (c *companions) run(task func() error) {
+	c.tasks.Go(func() {
+		if err := task(); err != nil {
+			fmt.Fprintln(c.stderr, "memlane:", err)
+		}
+	})
+}
+
+func (c *companions) complain(err error) {
+	// The sidecar is stopping, and then so does this command.
+	if !errors.Is(err, admin.ErrNoSidecar) {
+		c.complaining.Do(func() { fmt.Fprintln(c.stderr, "memlane:", err) })
+	}
+}
+
+// wait returns once they have all followed their context's end.
+func (c *companions) wait() {
+	c.tasks.Wait()
+	_ = c.port.Close() // Serving closes it too.
+}
+
+// dashboardSocket is where `memlane up` serves the dashboard's API to other commands.
+func dashboardSocket(adminSocket string) string {
+	return strings.TrimSuffix(adminSocket, ".sock") + "-up.sock"
+}
+
+// listenForCLI replaces any socket at the path: this command's sidecar holds the admin socket beside it.
+func listenForCLI(path string) (net.Listener, error) {
+	if old, err := os.Lstat(path); err == nil && old.Mode().Type() == os.ModeSocket {
+		_ = os.Remove(path) // Listening then says what is wrong.
+	}
+	listener, err := net.Listen("unix", path)
+	return ownUserOnly{listener}, err
+}
+
+// ownUserOnly admits whom the admin socket does: this user, and root.
+type ownUserOnly struct{ net.Listener }
+
+func (l ownUserOnly) Accept() (net.Conn, error) {
+	for {
+		connection, err := l.Listener.Accept()
+		if err != nil {
+			return nil, err
+		}
+		var peer *unix.Ucred
+		if raw, err := connection.(*net.UnixConn).SyscallConn(); err == nil {
+			_ = raw.Control(func(fd uintptr) { peer, _ = unix.GetsockoptUcred(int(fd), unix.SOL_SOCKET, unix.SO_PEERCRED) })
+		}
+		if peer != nil && (peer.Uid == 0 || int(peer.Uid) == os.Geteuid()) {
+			return connection, nil
+		}
+		_ = connection.Close()
+	}
+}
+
+// dashboardOfUp reaches the API of the `memlane up` that runs a sidecar, for api.Call.
+func dashboardOfUp(sidecar *target) (http.RoundTripper, error) {
+	socket := dashboardSocket(sidecar.adminPath())
+	if !isListening(socket) {
+		return nil, fmt.Errorf("no `memlane up` is running at %s; start one, or name its socket with --socket", sidecar.adminPath())
+	}
+	dial := func(ctx context.Context, _, _ string) (net.Conn, error) {
+		return new(net.Dialer).DialContext(ctx, "unix", socket)
+	}
+	return &http.Transport{DialContext: dial, DisableKeepAlives: true}, nil
+}
