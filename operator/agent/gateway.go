@@ -122,7 +122,7 @@ func (a *Agent) serveGateway(ctx context.Context) {
 		changed := a.places.changed()
 		state, err := gatewayState(issued(), own(), g.config.clientsSecret, time.Now())
 		if state != nil {
-			state.Peers = peersOf(itemsOf[v1alpha1.OffloadNode](a.nodes), a.config.Node, time.Now())
+			state.Peers = peersOf(a.otherNodes())
 			err = errors.Join(g.Set(ctx, *state), err)
 		}
 		g.trouble.Store(&err)

@@ -30,6 +30,30 @@ func TestTheGatewayIsToldOfLiveNodesWithAReplicaAndAnAddress(t *testing.T) {
 	}
 }
 
+func TestAnAPIOutageMakesNoNodeStale(t *testing.T) {
+	var p places
+	start := time.Now()
+	for _, step := range []struct {
+		name            string
+		now, own, other time.Duration
+		live            bool
+	}{
+		{"just before it is noticed", deafAfter, 0, -heartbeatEvery, true},
+		{"an hour in", time.Hour, 0, -heartbeatEvery, true},
+		{"this node reports first", time.Hour + 5*time.Second, time.Hour, -heartbeatEvery, true},
+		{"the other never does", time.Hour + 2*time.Minute, time.Hour + 2*time.Minute, -heartbeatEvery, false},
+	} {
+		node := func(name string, heartbeat time.Duration) *v1alpha1.OffloadNode {
+			status := v1alpha1.OffloadNodeStatus{HeartbeatTime: metav1.NewTime(start.Add(heartbeat))}
+			return &v1alpha1.OffloadNode{ObjectMeta: metav1.ObjectMeta{Name: name}, Status: status}
+		}
+		nodes := []*v1alpha1.OffloadNode{node("here", step.own), node("there", step.other)}
+		if live := isOtherLiveNode(nodes[1], "here", p.asOf(nodes, "here", start.Add(step.now))); live != step.live {
+			t.Errorf("%s: the other node is live: %t", step.name, live)
+		}
+	}
+}
+
 func TestClientsAreShownTheirOwnCertificateOrTheStatusSaysWhyNot(t *testing.T) {
 	now := time.Now()
 	issue := func() keyring.Ring {

@@ -13,7 +13,6 @@ import (
 	"k8s.io/client-go/tools/cache"
 
 	"memlane.io/memlane/operator/api/admin"
-	"memlane.io/memlane/operator/api/v1alpha1"
 )
 
 const (
@@ -132,7 +131,7 @@ func (s *session) followRemoteServices(ctx context.Context) error {
 	// The tick is for nodes that fall silent.
 	for first, tick := true, time.Tick(remoteRefresh); ; first = false {
 		changed := s.places.changed()
-		services := remoteServices(itemsOf[v1alpha1.OffloadNode](s.nodes), s.config.Node, time.Now())
+		services := remoteServices(s.otherNodes())
 		if first || !reflect.DeepEqual(services, pushed) {
 			if err := s.sidecar.SetRemoteServices(ctx, services); err != nil {
 				return err
