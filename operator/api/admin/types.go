@@ -48,6 +48,27 @@ const AutotuneModeApply AutotuneMode = "apply"
 const AutotuneModeOff AutotuneMode = "off"
 const AutotuneModeRecommend AutotuneMode = "recommend"
 
+// The bridge between shared memory and the network.
+type BridgeStatus struct {
+	// The clients that it runs: one for each caller and service in the last minute.
+	Clients int `json:"clients"`
+
+	// Where it sends calls for other nodes, if it does.
+	EgressSocket *string `json:"egressSocket,omitempty,omitzero"`
+
+	// Where it takes HTTP and gRPC calls, if it does.
+	HttpSocket *string `json:"httpSocket,omitempty,omitzero"`
+
+	// The last node that it could not reach, or connection that it refused.
+	LastProblem *string `json:"lastProblem,omitempty,omitzero"`
+
+	// Where it takes other nodes' calls, if it does.
+	PeerSocket *string `json:"peerSocket,omitempty,omitzero"`
+
+	// How often it has sent a call again because no node had taken it.
+	Retries int `json:"retries"`
+}
+
 // The state of the CPU back end.
 type CPUStatus struct {
 	// The instructions that write around the cache.
@@ -109,7 +130,7 @@ type ChannelStatus struct {
 	// Who calls.
 	Client Peer `json:"client"`
 
-	// `shared` or `isolated`.
+	// `shared`, `isolated` or `remote`.
 	Delivery string `json:"delivery"`
 
 	// The channel, as logs name it.
@@ -757,6 +778,9 @@ type Status struct {
 	// Whether an agent is watching for questions about identity.
 	AgentConnected bool `json:"agentConnected"`
 
+	// Calls over HTTP and gRPC, and between nodes.
+	Bridge BridgeStatus `json:"bridge"`
+
 	// The costs and crossovers in force.
 	Calibration Calibration `json:"calibration"`
 
@@ -829,7 +853,7 @@ type WorkloadPolicy struct {
 
 // The calls of one workload to one service with one delivery.
 type WorkloadStatus struct {
-	// `shared` or `isolated`.
+	// `shared`, `isolated` or `remote`.
 	Delivery string `json:"delivery"`
 
 	// The caller's namespace.

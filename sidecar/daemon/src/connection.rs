@@ -6,7 +6,7 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
 use std::time::Duration;
 
-use memlane_wire::control::{self, ToProcess, ToSidecar, VERSIONS};
+use memlane_wire::control::{self, Identity, ToProcess, ToSidecar, VERSIONS};
 use memlane_wire::fork::LocalFd;
 use memlane_wire::limits::CONTROL_BYTES;
 use memlane_wire::{Code, Fault};
@@ -17,7 +17,7 @@ use tokio::sync::{Notify, Semaphore, mpsc};
 use tokio::time::{sleep, timeout};
 
 use crate::RELEASE;
-use crate::broker::{Member, ProcessId};
+use crate::broker::{Member, Origin, ProcessId};
 use crate::identity::{Caller, Gate};
 use crate::node::SharedNode;
 use crate::notice::Notice;
@@ -104,7 +104,40 @@ pub async fn accept(
     }
 }
 
+/// Serves a client that the bridge runs for `identity`.
+pub async fn host(socket: OwnedFd, node: SharedNode, identity: Identity, origin: Origin) {
+    let member = Member {
+        // No pod's uid has a slash, so these never share a local pod's quota.
+        pod: format!("{}/{}", identity.namespace, identity.pod).into(),
+        identity,
+        pid: std::process::id(),
+        serves: Some(Default::default()),
+        version: VERSIONS.newest,
+    };
+    if let Ok(socket) = register(socket) {
+        let (pid, notices) = (member.pid, Notices::default());
+        attend(socket, &node, pid, Ok(member), Some(origin), &notices).await;
+    }
+}
+
 async fn converse(socket: Socket, node: &SharedNode, gate: &Gate, notices: &Notices) {
+    let Ok(caller) = Caller::of(socket.as_fd()) else {
+        return;
+    };
+    let pid = caller.pid;
+    if let Some(greeted) = greet(&socket, caller, gate).await {
+        attend(socket, node, pid, greeted, None, notices).await;
+    }
+}
+
+async fn attend(
+    socket: Socket,
+    node: &SharedNode,
+    pid: u32,
+    greeted: Result<Member, Fault>,
+    origin: Option<Origin>,
+    notices: &Notices,
+) {
     let (letters, queue) = mpsc::channel(BACKLOG);
     let signals = Arc::new(Signals::default());
     let outbox = Outbox {
@@ -112,13 +145,6 @@ async fn converse(socket: Socket, node: &SharedNode, gate: &Gate, notices: &Noti
         signals: Arc::clone(&signals),
     };
 
-    let Ok(caller) = Caller::of(socket.as_fd()) else {
-        return;
-    };
-    let pid = caller.pid;
-    let Some(greeted) = greet(&socket, caller, gate).await else {
-        return;
-    };
     let joined = greeted.and_then(|member| {
         let pod = member.identity.pod.clone();
         Ok((node.with(|node| node.join(member, outbox))?, pod))
@@ -134,6 +160,9 @@ async fn converse(socket: Socket, node: &SharedNode, gate: &Gate, notices: &Noti
         }
     };
 
+    if let Some(origin) = origin {
+        node.with(|node| node.set_origin(process, origin));
+    }
     tracing::debug!("{pod} connected");
     let ending = tokio::select! {
         ending = listen(&socket, node, process) => ending,

@@ -44,6 +44,8 @@ pub enum Command {
 pub struct Serve {
     #[command(flatten)]
     pub sockets: Sockets,
+    #[command(flatten)]
+    pub bridge: BridgeFlags,
     /// The most shared memory that payloads may take. Nothing is reserved up front
     #[arg(long, value_name = "SIZE", default_value = "8Gi", value_parser = pool_size)]
     pub memory: Quantity,
@@ -80,6 +82,22 @@ pub struct Sockets {
     /// Where the admin API listens [default: $MEMLANE_ADMIN_SOCKET, else admin.sock beside the socket]
     #[arg(long, value_name = "PATH")]
     admin_socket: Option<PathBuf>,
+}
+
+#[derive(Debug, Args)]
+pub struct BridgeFlags {
+    /// Where HTTP and gRPC calls are taken [default: with local identity, http.sock beside the socket]
+    #[arg(long, value_name = "PATH")]
+    pub http_socket: Option<PathBuf>,
+    /// Where other nodes' calls are taken, whose word on their callers is believed
+    #[arg(long, value_name = "PATH")]
+    pub peer_socket: Option<PathBuf>,
+    /// Where Envoy takes calls for other nodes. Without it, no call leaves this node
+    #[arg(long, value_name = "PATH")]
+    pub egress_socket: Option<PathBuf>,
+    /// Envoy's user, the only other one that may be at the far end of those three sockets
+    #[arg(long, value_name = "UID")]
+    pub gateway_uid: Option<u32>,
 }
 
 #[derive(Debug, Args)]

@@ -2,10 +2,11 @@
 //!
 //! Decisions are made by the `broker`, a state machine without descriptors. The `node` carries them
 //! out, and is fed by each process's `connection` and by the `admin` API, all on one thread. Only
-//! allocating pages, calibrating and the `relay` run elsewhere.
+//! allocating pages, calibrating, the `relay` and the `bridge` run elsewhere.
 
 mod admin;
 mod api;
+mod bridge;
 mod broker;
 mod calibration;
 mod check_dsa;

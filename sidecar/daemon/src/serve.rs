@@ -12,6 +12,7 @@ use tokio::sync::oneshot;
 
 use crate::admin::Admin;
 use crate::api::{CalibrationSource, IdentityMode};
+use crate::bridge::{Bridge, Doors};
 use crate::broker::Broker;
 use crate::flags::{CalibrationMode, Serve};
 use crate::identity::Gate;
@@ -78,6 +79,8 @@ async fn serve(flags: &Serve, policy: Policy) -> Result<(), Box<dyn std::error::
         administrators,
     )?;
 
+    let doors = Doors::open(flags)?;
+
     let pool = Pool::new(flags.hugepages)?;
     let engine = Engine::new(Config::from_env());
     let state_dir = flags.state.directory();
@@ -92,8 +95,10 @@ async fn serve(flags: &Serve, policy: Policy) -> Result<(), Box<dyn std::error::
     let broker = Broker::new(flags.memory.0, policies);
     let (node, upkeep) = SharedNode::start(broker, pool, engine.clone(), calibration)?;
     let gate = Arc::new(Gate::new(flags.identity, &flags.allow_uid));
+    let bridge = Bridge::start(flags, doors, &node, engine.clone())?;
     let admin = Arc::new(Admin::new(
         node.clone(),
+        Arc::clone(&bridge.context),
         Arc::clone(&gate),
         engine,
         &socket,
@@ -139,11 +144,15 @@ fn become_user(flags: &Serve, user: u32) -> Result<(), String> {
                 .into(),
         );
     }
+    let doors = [&flags.bridge.http_socket, &flags.bridge.peer_socket];
+    let doors = doors.into_iter().flatten().cloned().map(directory);
+    let doors = doors.collect::<Result<Vec<_>, _>>()?;
     let state = flags.state.directory();
     let state = state.as_deref().map(|state| (state, 0o750));
+    let others = (state.into_iter()).chain(doors.iter().map(|path| (&**path, 0o755)));
     // Last, so that their modes win if the state shares a directory with one of them.
     let sockets = [(&*admin, 0o750), (&*applications, 0o755)];
-    privileges::become_user(user, &Vec::from_iter(state.into_iter().chain(sockets)))
+    privileges::become_user(user, &Vec::from_iter(others.chain(sockets)))
 }
 
 fn read_policy(path: &Path) -> Result<Policy, String> {

@@ -28,12 +28,13 @@ use crate::identity::Gate;
 use crate::names::{self, Qualified};
 use crate::node::SharedNode;
 use crate::policy::Policy;
-use crate::{RELEASE, calibration};
+use crate::{RELEASE, bridge, calibration};
 
 const QUEUE_WATCH: Duration = Duration::from_secs(2);
 
 pub struct Admin {
     node: SharedNode,
+    bridge: Arc<bridge::Context>,
     gate: Arc<Gate>,
     engine: Engine,
     socket: String,
@@ -63,6 +64,7 @@ fn bad_request(problem: impl ToString) -> Refusal {
 impl Admin {
     pub fn new(
         node: SharedNode,
+        bridge: Arc<bridge::Context>,
         gate: Arc<Gate>,
         engine: Engine,
         socket: &std::path::Path,
@@ -76,6 +78,7 @@ impl Admin {
         let (started, calibrating) = (Instant::now(), Default::default());
         Self {
             node,
+            bridge,
             gate,
             engine,
             socket,
@@ -192,6 +195,7 @@ async fn status(State(admin): Context) -> Answer<Json<Status>> {
     // This may probe a DSA queue.
     let engine = admin.engine.clone();
     let engine = off_loop(move || engine.status()).await?;
+    let bridge = admin.bridge.status();
     Ok(Json(admin.node.with(|node| Status {
         version: RELEASE.to_owned(),
         protocol: memlane_wire::control::VERSIONS.newest,
@@ -205,6 +209,7 @@ async fn status(State(admin): Context) -> Answer<Json<Status>> {
         services: node.broker().service_status(),
         channels: node.channel_status(),
         workloads: node.workload_status(),
+        bridge,
         engine,
         calibration: node.calibration().0.clone(),
         calibration_source: node.calibration().1,

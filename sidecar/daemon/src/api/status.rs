@@ -36,12 +36,36 @@ pub struct Status {
     pub channels: Vec<ChannelStatus>,
     /// The calls of each workload, over open and closed channels.
     pub workloads: Vec<WorkloadStatus>,
+    /// Calls over HTTP and gRPC, and between nodes.
+    pub bridge: BridgeStatus,
     /// The sidecar's own engines.
     pub engine: EngineStatus,
     /// The costs and crossovers in force.
     pub calibration: Calibration,
     /// Where the calibration came from.
     pub calibration_source: CalibrationSource,
+}
+
+/// The bridge between shared memory and the network.
+#[derive(Debug, Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct BridgeStatus {
+    /// Where it takes HTTP and gRPC calls, if it does.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub http_socket: Option<String>,
+    /// Where it takes other nodes' calls, if it does.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub peer_socket: Option<String>,
+    /// Where it sends calls for other nodes, if it does.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub egress_socket: Option<String>,
+    /// The clients that it runs: one for each caller and service in the last minute.
+    pub clients: usize,
+    /// How often it has sent a call again because no node had taken it.
+    pub retries: u64,
+    /// The last node that it could not reach, or connection that it refused.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub last_problem: Option<String>,
 }
 
 /// How the sidecar learns who a process is.
@@ -239,7 +263,7 @@ pub struct ChannelStatus {
     pub client: Peer,
     /// Who answers.
     pub server: Peer,
-    /// `shared` or `isolated`.
+    /// `shared`, `isolated` or `remote`.
     pub delivery: String,
     /// Whether it takes new calls.
     pub state: ChannelState,
@@ -281,7 +305,7 @@ pub struct WorkloadStatus {
     pub workload: String,
     /// The service, as `namespace/name`.
     pub service: String,
-    /// `shared` or `isolated`.
+    /// `shared`, `isolated` or `remote`.
     pub delivery: String,
     /// What has travelled.
     pub traffic: Traffic,

@@ -248,7 +248,9 @@ impl Upload<'_> {
                 return Ok(Data::Placed(place, len));
             }
             // What is in the way may be this very body, so it does not wait long.
-            let larger = self.guest.place(2 * size, Deadline::after(ROOM_PATIENCE / 30));
+            let larger = self
+                .guest
+                .place(2 * size, Deadline::after(ROOM_PATIENCE / 30));
             let mut larger = larger.await.map_err(|no_place| {
                 let (NoPlace::TooLarge(error) | NoPlace::Busy(error)) = no_place;
                 let message = format!(

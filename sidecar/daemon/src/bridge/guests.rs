@@ -73,9 +73,8 @@ impl Guests {
     /// A client that has a channel to a replica, or why there is none. Nothing has been sent.
     pub async fn admit(&self, visit: &Visit) -> Result<Guest, Error> {
         let prospect = || {
-            self.node.look(|node| {
-                (node.broker()).prospect(&visit.service, &visit.caller, visit.origin)
-            })
+            self.node
+                .look(|node| (node.broker()).prospect(&visit.service, &visit.caller, visit.origin))
         };
         let known = lock(&self.table).get_mut(visit).map(|(proxy, used)| {
             *used = Instant::now();
@@ -128,7 +127,8 @@ impl Guests {
         if table.len() >= GUESTS {
             let idle = (table.iter()).filter(|(_, (proxy, _))| Arc::strong_count(proxy) == 1);
             let oldest = idle.min_by_key(|(_, (_, used))| *used).ok_or_else(|| {
-                let message = format!("this node's bridge is busy with {GUESTS} callers; try again");
+                let message =
+                    format!("this node's bridge is busy with {GUESTS} callers; try again");
                 Error::new(ErrorKind::Unavailable, message)
             })?;
             let oldest = oldest.0.clone();

@@ -8,6 +8,7 @@ use memlane_wire::{Code, Fault};
 
 use super::endpoints::Role;
 use super::ledger::Scope;
+use super::remote::BRIDGE;
 use super::{Broker, Effect, EndpointKey, PodKey, ProcessId, SegmentId};
 use crate::names::Qualified;
 
@@ -74,7 +75,7 @@ impl Broker {
             .any(|end| end.process == process)
             .then(|| channel.info.clone())?;
         // The relay may still be passing on a departed server's last replies, and reports the end itself.
-        if info.delivery == Delivery::Shared {
+        if info.delivery != Delivery::Isolated {
             self.broke(id, now);
         }
         Some(info)
@@ -85,7 +86,9 @@ impl Broker {
         let Some(channel) = self.end_channel(id) else {
             return;
         };
-        if let (Some(client), Some(replica)) = (channel.client_key(), channel.replica_key())
+        let bridge = channel.leaves_node().then_some(BRIDGE);
+        if let (Some(client), Some(replica)) =
+            (channel.client_key(), channel.replica_key().or(bridge))
             && channel.drain_deadline.is_none()
         {
             self.backoffs.insert((client, replica), now + BACKOFF);
@@ -150,12 +153,15 @@ impl Broker {
             .filter(|channel| channel.service == *service)
         {
             let info = &channel.info;
-            match (
-                self.admit(service, &info.caller, &info.server),
-                channel.drain_deadline,
-            ) {
+            // The node that takes a call decides on its access.
+            let is_current = match channel.leaves_node() {
+                true => Ok(self.still_leaves(channel)),
+                false => (self.admit(service, &info.caller, &info.server))
+                    .map(|delivery| [delivery, Delivery::Remote].contains(&info.delivery)),
+            };
+            match (is_current, channel.drain_deadline) {
                 (Err(fault), _) => revoked.push((info.id, fault)),
-                (Ok(delivery), None) if delivery != info.delivery => outdated.push(info.id),
+                (Ok(false), None) => outdated.push(info.id),
                 (Ok(_), Some(deadline)) if deadline <= now => {
                     let message = format!(
                         "the delivery to {service} changed {} s ago, and its old channel was closed \
@@ -213,6 +219,7 @@ impl Broker {
             }
         }
 
+        let is_served = replicas.values().any(|draining| !draining);
         for client in clients {
             let (mut reachable, mut obstacle) = (false, None);
             for (&replica, &draining) in &replicas {
@@ -227,8 +234,16 @@ impl Broker {
                     }
                 }
             }
-            let obstacle = (!reachable).then(|| obstacle.or_else(|| self.elsewhere(service)));
-            self.set_obstacle(client, obstacle.flatten());
+            if !is_served {
+                match self.reach_out(service, client) {
+                    Ok(leaves) => reachable |= leaves,
+                    Err(fault) => obstacle = Some(fault),
+                }
+            }
+            let caller = &self.processes[&client.0].member.identity;
+            let is_barred = obstacle.is_none() && self.stays_home(caller);
+            let obstacle = obstacle.or_else(|| self.elsewhere(service, caller));
+            self.set_obstacle(client, obstacle.filter(|_| !reachable), is_barred);
         }
     }
 
@@ -241,24 +256,13 @@ impl Broker {
     ) -> Result<(), Fault> {
         let [caller, server] = [client, replica].map(|(id, _)| self.processes[&id].member.clone());
         let delivery = self.admit(service, &caller.identity, &server.identity)?;
+        // What the bridge writes is a snapshot already, so it needs no relay.
+        let delivery = self.origin(client.0).map_or(delivery, |_| Delivery::Remote);
         if self.backoffs.contains_key(&(client, replica)) {
             return Ok(());
         }
-        let count = if delivery == Delivery::Shared { 2 } else { 4 };
-        if self.rings.of(&caller.pod) + count > RINGS_PER_POD
-            || self.rings.total() + count > RINGS_PER_NODE
-        {
-            self.short_of_rings = true;
-            let message = format!(
-                "there is no room for a channel to {service}: a pod may have {RINGS_PER_POD} rings \
-                 and the node {RINGS_PER_NODE}; close some clients"
-            );
-            return Err(Fault::new(Code::Unavailable, message));
-        }
-        let rings: Vec<_> = (0..count).map(|_| SegmentId(self.next_id())).collect();
-        rings
-            .iter()
-            .for_each(|ring| self.rings.insert(*ring, &caller.pod));
+        let count = if delivery == Delivery::Isolated { 4 } else { 2 };
+        let rings = self.take_rings(service, &caller.pod, count)?;
 
         let info = ChannelInfo {
             id: unguessable(),
@@ -297,19 +301,38 @@ impl Broker {
         Ok(())
     }
 
-    fn set_obstacle(&mut self, client: EndpointKey, fault: Option<Fault>) {
+    pub(super) fn take_rings(
+        &mut self,
+        service: &Qualified,
+        pod: &PodKey,
+        count: usize,
+    ) -> Result<Vec<SegmentId>, Fault> {
+        if self.rings.of(pod) + count > RINGS_PER_POD || self.rings.total() + count > RINGS_PER_NODE
+        {
+            self.short_of_rings = true;
+            let message = format!(
+                "there is no room for a channel to {service}: a pod may have {RINGS_PER_POD} rings \
+                 and the node {RINGS_PER_NODE}; close some clients"
+            );
+            return Err(Fault::new(Code::Unavailable, message));
+        }
+        let rings: Vec<_> = (0..count).map(|_| SegmentId(self.next_id())).collect();
+        rings.iter().for_each(|ring| self.rings.insert(*ring, pod));
+        Ok(rings)
+    }
+
+    fn set_obstacle(&mut self, client: EndpointKey, fault: Option<Fault>, is_barred: bool) {
         if let Some(Role::Client { obstacle }) =
             self.endpoints.get_mut(&client).map(|e| &mut e.role)
             && *obstacle != fault
         {
             obstacle.clone_from(&fault);
-            self.send(
-                client.0,
-                ToProcess::Obstacle {
-                    endpoint: client.1,
-                    fault,
-                },
-            );
+            let (process, endpoint) = client;
+            let message = match fault {
+                Some(fault) if is_barred => ToProcess::Barred { endpoint, fault },
+                fault => ToProcess::Obstacle { endpoint, fault },
+            };
+            self.send(process, message);
         }
     }
 
@@ -328,7 +351,7 @@ impl Broker {
         for replies in self.ledger.in_scope(Scope::Channel(id)) {
             replies.payer = client.pod.clone();
         }
-        if channel.info.delivery == Delivery::Shared {
+        if channel.info.delivery != Delivery::Isolated {
             for requests in self
                 .ledger
                 .in_scope(Scope::Client((client.process, channel.info.client)))
@@ -356,7 +379,7 @@ fn lasting(identity: &Identity, endpoint: EndpointId) -> (EndpointId, String, St
 }
 
 /// Knowing a channel's id is what lets an end present it after a restart.
-fn unguessable() -> u64 {
+pub(super) fn unguessable() -> u64 {
     let mut bytes = [0; 8];
     rustix::io::retry_on_intr(|| {
         rustix::rand::getrandom(&mut bytes, rustix::rand::GetRandomFlags::empty())

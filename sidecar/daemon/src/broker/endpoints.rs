@@ -37,13 +37,15 @@ impl Broker {
     }
 
     /// The replica wants no new channels.
-    pub fn drain(&mut self, process: ProcessId, id: EndpointId) {
+    pub fn drain(&mut self, process: ProcessId, id: EndpointId, now: Instant) {
         if let Some(Endpoint {
             role: Role::Replica { draining },
-            ..
+            service,
         }) = self.endpoints.get_mut(&(process, id))
         {
             *draining = true;
+            let service = service.clone();
+            self.reconcile(&service, now);
         }
     }
 

@@ -25,7 +25,7 @@ use self::channels::Channel;
 use self::endpoints::Endpoint;
 pub use self::ledger::SegmentId;
 use self::ledger::{Ledger, Rings};
-pub use self::remote::RemoteReplicas;
+pub use self::remote::{Origin, RemoteReplicas};
 pub use self::segments::{Found, Order};
 use crate::names::Qualified;
 use crate::policy::{Policies, Policy};
@@ -37,7 +37,7 @@ const PROCESSES_PER_POD: usize = 256;
 pub struct ProcessId(u64);
 
 impl ProcessId {
-    /// The sidecar's own relay, as the writer of snapshots.
+    /// The sidecar's own relay and bridge, as writers of segments.
     pub const RELAY: Self = Self(0);
 }
 
@@ -63,6 +63,8 @@ pub struct Member {
 struct Process {
     member: Member,
     presenting: bool,
+    /// Set for a client that the bridge runs.
+    origin: Option<Origin>,
 }
 
 /// Something for the node to do, in order.
@@ -70,6 +72,7 @@ struct Process {
 pub enum Effect {
     Send(ProcessId, ToProcess),
     /// Make the channel and hand out its ends. It has two rings, or four if it is isolated.
+    /// If it leaves the node, its replica is [`ProcessId::RELAY`].
     Open {
         channel: ChannelInfo,
         client: ProcessId,
@@ -87,6 +90,7 @@ pub struct Broker {
     pool_limit: u64,
     policies: Policies,
     remote: RemoteReplicas,
+    has_egress: bool,
     processes: BTreeMap<ProcessId, Process>,
     /// The processes of each pod that has any.
     pods: BTreeMap<PodKey, BTreeSet<ProcessId>>,
@@ -109,6 +113,7 @@ impl Broker {
             pool_limit,
             policies,
             remote: RemoteReplicas::new(),
+            has_egress: false,
             processes: BTreeMap::new(),
             pods: BTreeMap::new(),
             endpoints: BTreeMap::new(),
@@ -144,6 +149,7 @@ impl Broker {
             Process {
                 member,
                 presenting: true,
+                origin: None,
             },
         );
         Ok(process)

@@ -83,7 +83,7 @@ impl Broker {
                 name: identity.pod.clone(),
                 workload: identity.workload.clone(),
                 pids: members.iter().map(|member| member.pid).collect(),
-                quota_bytes: self.policy(identity).memory.quota.0,
+                quota_bytes: self.quota_of(*processes.last()?, identity),
                 live_bytes: accounts.iter().map(|account| account.live_bytes).sum(),
                 retired_bytes: accounts.iter().map(|account| account.retired_bytes).sum(),
                 ring_bytes: ring_bytes(self.rings.of(pod)),
@@ -142,7 +142,9 @@ impl Broker {
             delivery: channel.info.delivery.name().to_owned(),
             state: match channel.drain_deadline {
                 Some(_) => ChannelState::Draining,
-                None if channel.ends().count() < 2 => ChannelState::Resuming,
+                None if channel.ends().count() < 2 && !channel.leaves_node() => {
+                    ChannelState::Resuming
+                }
                 None => ChannelState::Open,
             },
             traffic: traffic(&channel.info),

@@ -65,7 +65,7 @@ impl Broker {
         self.grant(process, handle, usage, needed, wanted);
     }
 
-    /// The relay's memory for what one side of `channel` sends.
+    /// The sidecar's memory for what one side of `channel` sends.
     pub fn allocate_snapshots(
         &mut self,
         handle: Handle,
@@ -76,6 +76,14 @@ impl Broker {
     ) {
         let account = match direction {
             Direction::Request => Account::RequestSnapshots,
+            Direction::Reply
+                if self
+                    .channels
+                    .get(&channel)
+                    .is_some_and(|it| it.leaves_node()) =>
+            {
+                Account::Replies
+            }
             Direction::Reply => Account::ReplySnapshots,
         };
         let usage = self.use_on_channel(channel, account);
@@ -181,7 +189,7 @@ impl Broker {
                 .values()
                 .filter(|channel| channel.client_key() == Some(endpoint))
         };
-        let shared = channels().filter(|channel| channel.info.delivery == Delivery::Shared);
+        let shared = channels().filter(|channel| channel.info.delivery != Delivery::Isolated);
         Some(Use {
             account: Account::Requests,
             scope: Scope::Client(endpoint),
@@ -197,7 +205,10 @@ impl Broker {
 
     fn use_on_channel(&self, id: ChannelId, account: Account) -> Option<Use> {
         let channel = self.channels.get(&id)?;
-        let replica = channel.replica.as_ref()?;
+        let replica = match channel.leaves_node() {
+            true => channel.client.as_ref()?,
+            false => channel.replica.as_ref()?,
+        };
         // The replica's word is not enough to charge a client that has not presented the channel.
         let client = channel.client.as_ref().unwrap_or(replica);
         let (identity, sender, receiver) = match account {
@@ -227,13 +238,14 @@ impl Broker {
     ) {
         let payer = usage
             .as_ref()
-            .and_then(|usage| self.member(*self.pods.get(&usage.payer)?.first()?));
-        let (Some(usage), Some(payer)) = (usage, payer) else {
+            .and_then(|usage| self.pods.get(&usage.payer)?.last())
+            .and_then(|process| Some((*process, self.member(*process)?)));
+        let (Some(usage), Some((process, payer))) = (usage, payer) else {
             let message = "the channel is closed or its client has gone, so it gets no more memory";
             return self.refuse(writer, handle, Shortage::TooLarge, message.to_owned());
         };
         let (pod, account) = (&payer.identity.pod, usage.account);
-        let quota = self.policy(&payer.identity).memory.quota.0;
+        let quota = self.quota_of(process, &payer.identity);
         let asked = Quantity(needed);
         let needed = needed
             .max(1)
@@ -263,7 +275,10 @@ impl Broker {
                  raise the sidecar's --memory"
             );
             self.refuse(writer, handle, Shortage::TooLarge, message);
-        } else if writer == ProcessId::RELAY && needed > self.pool_limit / 2 {
+        } else if writer == ProcessId::RELAY
+            && account != Account::Replies
+            && needed > self.pool_limit / 2
+        {
             let message = format!(
                 "isolated delivery holds {asked} twice over, which is more than the node's pool of \
                  {pool_text}; send less at once, or raise the sidecar's --memory"

@@ -33,6 +33,10 @@ impl Node {
                     (client, channel.client, client_end),
                 ];
                 for (process, endpoint, End { socket, ring }) in ends {
+                    if let (ProcessId::RELAY, Some(bridge)) = (process, &self.bridge) {
+                        bridge.open(channel.clone(), End { socket, ring }, self.relay.accounts());
+                        continue;
+                    }
                     self.post(
                         process,
                         ToProcess::Channel {
@@ -59,6 +63,9 @@ impl Node {
     pub(super) fn end(&mut self, channel: &ChannelInfo) {
         if channel.delivery == Delivery::Isolated {
             self.relay.close(channel.id);
+        }
+        if let (Delivery::Remote, Some(bridge)) = (channel.delivery, &self.bridge) {
+            bridge.close(channel.id);
         }
         self.meters.retire(channel);
     }
@@ -126,7 +133,10 @@ impl Node {
                 self.relay.answer(handle, Ok(segment))
             }
             (ToProcess::NoRoom { handle, no_room }, _) => self.relay.answer(handle, Err(no_room)),
-            (ToProcess::Trim, _) => self.relay.trim(),
+            (ToProcess::Trim, _) => {
+                self.relay.trim();
+                self.bridge.iter().for_each(|bridge| bridge.trim());
+            }
             (other, _) => unreachable!("the relay has no endpoint, yet was sent {other:?}"),
         }
     }
@@ -168,7 +178,7 @@ impl Node {
             Ok((end(near, taps[0])?, end(far, taps[1])?))
         };
         let (requests, replies) = (Direction::Request, Direction::Reply);
-        if channel.delivery == Delivery::Shared {
+        if channel.delivery != Delivery::Isolated {
             return Ok(link([Tap::Sender(requests), Tap::Sender(replies)])?.into());
         }
         let (client_end, toward_client) = link([Tap::Sender(requests), Tap::Relay(replies)])?;

@@ -20,7 +20,8 @@ use tokio::sync::{mpsc, watch};
 use self::meters::Meters;
 use crate::RELEASE;
 use crate::api::{CalibrationSource, ChannelStatus, PoolStatus, WorkloadStatus};
-use crate::broker::{Broker, Effect, Member, ProcessId, RemoteReplicas, SegmentId};
+use crate::bridge::Outbound;
+use crate::broker::{Broker, Effect, Member, Origin, ProcessId, RemoteReplicas, SegmentId};
 use crate::connection::{Outbox, register};
 use crate::notice::Notice;
 use crate::policy::Policies;
@@ -37,6 +38,7 @@ pub struct Node {
     engine: Engine,
     calibration: (Calibration, CalibrationSource),
     relay: Relay,
+    bridge: Option<Outbound>,
     /// When the broker next wants a tick.
     deadline: watch::Sender<Option<Instant>>,
     failures: Notice,
@@ -71,11 +73,17 @@ impl SharedNode {
             engine,
             calibration,
             relay,
+            bridge: None,
             deadline,
             failures: Notice::default(),
             violations: Notice::default(),
         })));
         Ok((node.clone(), node.upkeep(frees, from_relay, deadlines)))
+    }
+
+    /// Reads the node, from any thread.
+    pub fn look<T>(&self, look: impl FnOnce(&Node) -> T) -> T {
+        look(&self.0.lock().unwrap_or_else(|_| std::process::abort()))
     }
 
     /// Runs `act`, and then whatever the broker decided meanwhile.
@@ -162,7 +170,7 @@ impl Node {
             ToSidecar::Serve { endpoint, service } => {
                 self.broker.serve(process, endpoint, &service, now)
             }
-            ToSidecar::Draining { endpoint } => self.broker.drain(process, endpoint),
+            ToSidecar::Draining { endpoint } => self.broker.drain(process, endpoint, now),
             ToSidecar::Leave { endpoint } => self.broker.leave(process, endpoint, now),
             ToSidecar::Resume { endpoint, channel } => {
                 self.resume(process, endpoint, channel, attached()?)?
@@ -214,6 +222,16 @@ impl Node {
 
     pub fn set_remote_replicas(&mut self, replicas: RemoteReplicas) {
         self.broker.set_remote_replicas(replicas, Instant::now());
+    }
+
+    /// From now on, calls may leave the node.
+    pub fn attach_bridge(&mut self, bridge: Outbound) {
+        self.bridge = Some(bridge);
+        self.broker.open_egress(Instant::now());
+    }
+
+    pub fn set_origin(&mut self, process: ProcessId, origin: Origin) {
+        self.broker.set_origin(process, origin);
     }
 
     pub fn calibration(&self) -> &(Calibration, CalibrationSource) {

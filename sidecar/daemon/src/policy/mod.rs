@@ -10,7 +10,7 @@ use std::collections::BTreeMap;
 use memlane_wire::control::Identity;
 
 pub use self::parse::parse;
-pub use self::spec::{Allow, DeliveryChoice, Placement, Policy};
+pub use self::spec::{Allow, DeliveryChoice, Placement, Policy, Remote};
 use crate::names::Qualified;
 
 /// The policies in force. A pod's own replaces its workload's whole, and that the default one.

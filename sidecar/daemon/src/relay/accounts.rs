@@ -13,7 +13,7 @@ use memlane_wire::segment::Segment;
 
 use super::Event;
 
-pub(super) struct Accounts {
+pub struct Accounts {
     events: Box<dyn Fn(Event) + Send + Sync>,
     awaited: Mutex<HashMap<Handle, Grant>>,
     last_handle: AtomicU64,
@@ -28,7 +28,7 @@ impl Accounts {
         }
     }
 
-    pub(super) fn report(&self, event: Event) {
+    pub fn report(&self, event: Event) {
         (self.events)(event);
     }
 
@@ -70,15 +70,15 @@ impl Ledger for Accounts {
 }
 
 /// The ledger for peers' segments. The relay keeps no view of them, so it is never their holder.
-pub(super) struct Unrecorded;
+pub struct Unrecorded;
 
 impl Ledger for Unrecorded {}
 
 /// Snapshot segments for one direction of one channel.
-pub(super) struct Account {
-    pub(super) accounts: Arc<Accounts>,
-    pub(super) channel: ChannelId,
-    pub(super) direction: Direction,
+pub struct Account {
+    pub accounts: Arc<Accounts>,
+    pub channel: ChannelId,
+    pub direction: Direction,
 }
 
 impl Supplier for Account {

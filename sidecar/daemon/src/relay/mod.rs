@@ -23,7 +23,7 @@ use memlane_wire::control::{ChannelId, ChannelInfo, Handle, NoRoom};
 use memlane_wire::frame::Direction;
 use memlane_wire::lane::Lane;
 
-use accounts::{Accounts, Unrecorded};
+pub use accounts::{Account, Accounts, Unrecorded};
 use routes::{Routes, Side};
 
 /// How often the relay looks for what rings no doorbell: room, and a replica taking a call.
@@ -84,7 +84,7 @@ enum Command {
 }
 
 /// Carries every isolated channel of the node. No method blocks, and dropping it stops it.
-pub struct Relay(mpsc::Sender<Command>);
+pub struct Relay(mpsc::Sender<Command>, Arc<Accounts>);
 
 impl Relay {
     /// Starts the relay's threads. `events` must only enqueue.
@@ -98,14 +98,19 @@ impl Relay {
         );
         hub.update(|state| state.role.hub = Arc::downgrade(&hub));
         let (commands, received) = mpsc::channel();
-        let carrier = Arc::clone(&hub);
+        let (carrier, relay) = (Arc::clone(&hub), Self(commands, Arc::clone(&accounts)));
         thread::Builder::new()
             .name("relay".into())
             .spawn(move || carry(&carrier))?;
         thread::Builder::new()
             .name("relay-set-up".into())
             .spawn(move || obey(&hub, &accounts, &received))?;
-        Ok(Self(commands))
+        Ok(relay)
+    }
+
+    /// Where the sidecar's own segments come from, the bridge's too.
+    pub fn accounts(&self) -> Arc<Accounts> {
+        Arc::clone(&self.1)
     }
 
     pub fn open(&self, route: Route) {

@@ -2,7 +2,9 @@
 
 mod calls;
 mod hostile;
+mod http;
 mod memory;
+mod remote;
 mod replicas;
 mod rig;
 #[path = "../support/mod.rs"]

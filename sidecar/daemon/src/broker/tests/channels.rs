@@ -40,7 +40,7 @@ fn each_client_gets_one_channel_to_each_replica_in_any_order() {
 fn a_draining_replica_gets_no_new_clients() {
     let mut rig = Rig::new();
     let server = rig.server("home/server");
-    rig.broker.drain(server, REPLICA);
+    rig.broker.drain(server, REPLICA, rig.now);
     rig.client("home/client");
     assert_eq!(rig.opened(), []);
 }
