@@ -185,6 +185,8 @@ lint-generated:
 		&& operator/api/v1alpha1/generate "$$fresh" "$$fresh/crds" \
 		&& diff -u operator/api/v1alpha1/zz_generated.deepcopy.go "$$fresh" \
 		&& diff -ru charts/memlane/templates/crds "$$fresh/crds" \
+		&& go run -C operator/dashboard/api -trimpath ./openapi "$$fresh/openapi.json" \
+		&& diff -u operator/dashboard/api/openapi.json "$$fresh" \
 		|| { echo 'Generated files are out of date; run `make generate`.'; exit 1; }
 
 generate: $(WEB_MODULES)

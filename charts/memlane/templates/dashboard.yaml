@@ -11,7 +11,7 @@ spec:
   selector: {{- include "memlane.selector" "operator" | nindent 4 }}
   ports:
     - {name: https, port: 443, targetPort: dashboard, appProtocol: https}
-{{- /* The operator asks what a viewer may do. It can neither act as one nor write a policy's spec. */}}
+{{- /* The operator asks what a viewer may do. It can neither act as one nor update a policy's spec. */}}
 {{- $authorize := `{apiGroups: [authorization.k8s.io], resources: [subjectaccessreviews], verbs: [create]}` }}
 {{- $checkProofs := `{apiGroups: [certificates.k8s.io], resources: [certificatesigningrequests], verbs: [get]}` }}
 {{ include "memlane.grant" (list . "ClusterRole" "memlane-dashboard" "operator" $authorize $checkProofs) }}
