@@ -3,7 +3,6 @@ package agent
 import (
 	"cmp"
 	"fmt"
-	"math"
 	"slices"
 	"strings"
 
@@ -87,7 +86,7 @@ func describe(previous v1alpha1.OffloadNodeStatus, seen observation) v1alpha1.Of
 	} else {
 		meta.RemoveStatusCondition(&status.Conditions, v1alpha1.NodeProvisioned)
 	}
-	status.Calibration = calibrationOf(sidecar)
+	status.Calibration = sidecar.NodeCalibration()
 	status.Services = servicesOf(sidecar.Services)
 	return status
 }
@@ -111,21 +110,6 @@ func queuesOf(sidecar admin.DSAStatus, devices report.Report) []v1alpha1.NodeQue
 		}
 	}
 	return queues
-}
-
-func calibrationOf(sidecar *admin.Status) v1alpha1.NodeCalibration {
-	calibration := v1alpha1.NodeCalibration{Source: string(sidecar.CalibrationSource)}
-	for _, fit := range sidecar.Calibration.Paths {
-		path := v1alpha1.NodePath{
-			Engine: string(fit.Engine), Path: string(fit.Path),
-			FixedNanoseconds: int64(math.Round(fit.FixedNs)), ThresholdBytes: int64(fit.ThresholdBytes),
-		}
-		if fit.NsPerByte > 0 {
-			path.BytesPerSecond = int64(1e9 / fit.NsPerByte)
-		}
-		calibration.Paths = append(calibration.Paths, path)
-	}
-	return calibration
 }
 
 func servicesOf(services []admin.ServiceStatus) []v1alpha1.NodeService {

@@ -111,6 +111,10 @@ type NodeQueue struct {
 type NodeCalibration struct {
 	// Where the figures came from: measured, stored or built-in.
 	Source string `json:"source,omitempty"`
+	// The largest payload that is better copied through the cache than around it.
+	CacheCrossoverBytes int64 `json:"cacheCrossoverBytes,omitempty"`
+	// How many threads share a large copy by default.
+	CopyThreads int32 `json:"copyThreads,omitempty"`
 	// One fit for each way of copying.
 	// +listType=atomic
 	Paths []NodePath `json:"paths,omitempty"`

@@ -171,20 +171,25 @@ type Traffic struct {
 
 // Search is the tuner's bookkeeping.
 type Search struct {
-	// Identifies the policy's tunable fields and objective, whose change starts the search again.
+	// Identifies the policy's tunable fields, mode and objective, whose change starts the search again.
 	// +optional
 	Premise string `json:"premise,omitempty"`
-	// The moves that this pass has tried.
+	// Identifies each of the settings that this search has tried.
 	// +listType=atomic
 	// +optional
 	Tried []string `json:"tried,omitempty"`
-	// Whether this pass has kept one.
-	// +optional
-	Improved bool `json:"improved,omitempty"`
 	// How many searches in a row have ended. Each doubles the rest before the next.
 	// +optional
 	Rests int32 `json:"rests,omitempty"`
 	// No trial starts before this, unless the traffic or the policy changes.
 	// +optional
 	ResumeTime *metav1.Time `json:"resumeTime,omitempty"`
+}
+
+// InForce is the part of the state that changes live calls, or nil if there is none.
+func (t *Tuning) InForce() *Tuning {
+	if t == nil || len(t.Settings) == 0 && t.Trial == nil {
+		return nil
+	}
+	return &Tuning{Settings: t.Settings, Trial: t.Trial}
 }

@@ -82,6 +82,15 @@ spec:
               calibration:
                 description: What copies cost on this node.
                 properties:
+                  cacheCrossoverBytes:
+                    description: The largest payload that is better copied through
+                      the cache than around it.
+                    format: int64
+                    type: integer
+                  copyThreads:
+                    description: How many threads share a large copy by default.
+                    format: int32
+                    type: integer
                   paths:
                     description: One fit for each way of copying.
                     items:

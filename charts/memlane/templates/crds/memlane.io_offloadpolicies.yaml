@@ -622,12 +622,10 @@ spec:
                         search:
                           description: How far the search has come.
                           properties:
-                            improved:
-                              description: Whether this pass has kept one.
-                              type: boolean
                             premise:
-                              description: Identifies the policy's tunable fields
-                                and objective, whose change starts the search again.
+                              description: Identifies the policy's tunable fields,
+                                mode and objective, whose change starts the search
+                                again.
                               type: string
                             rests:
                               description: How many searches in a row have ended.
@@ -640,7 +638,8 @@ spec:
                               format: date-time
                               type: string
                             tried:
-                              description: The moves that this pass has tried.
+                              description: Identifies each of the settings that this
+                                search has tried.
                               items:
                                 type: string
                               type: array
