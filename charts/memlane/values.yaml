@@ -111,3 +111,16 @@ operator:
     kubernetes.io/os: linux
   tolerations: []
   podAnnotations: {}
+
+# For an installation of Grafana or of the Prometheus Operator, which finds these by their labels.
+monitoring:
+  grafanaDashboard:
+    enabled: false
+    # Empty is the release's.
+    namespace: ""
+    labels:
+      grafana_dashboard: "1"
+  prometheusRule:
+    enabled: false
+    namespace: ""
+    labels: {}
