@@ -121,7 +121,12 @@ func checkPlacement(status *admin.Status) []checkResult {
 func checkServices(status *admin.Status) (results []checkResult) {
 	for _, service := range status.Services {
 		name := service.Namespace + "/" + service.Name
-		if len(service.Replicas) == 0 {
+		isRemote := func(channel admin.ChannelStatus) bool { return channel.Service == name && channel.Delivery == "remote" }
+		if len(service.Replicas) == 0 && slices.ContainsFunc(status.Channels, isRemote) {
+			results = append(results, found(warned,
+				fmt.Sprintf("%s has %s here, whose calls go to another node", name, count(service.Clients, "client")),
+				"for shared memory, run a replica on this node")...)
+		} else if len(service.Replicas) == 0 {
 			results = append(results, found(warned,
 				fmt.Sprintf("%s has %s and no replica", name, count(service.Clients, "client")),
 				"start its server, or check the name")...)

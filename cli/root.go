@@ -46,6 +46,7 @@ func newRootCommand() *cobra.Command {
 	})
 	root.AddCommand(newBenchCommand())
 	root.AddCommand(newCalibrateCommand())
+	root.AddCommand(newCallCommand())
 	root.AddCommand(newCheckCommand())
 	root.AddCommand(newDashboardCommand())
 	root.AddCommand(newPolicyCommand())

@@ -2,7 +2,7 @@
 // sidecar's schema.
 package admin
 
-//go:generate go tool go-jsonschema --package admin --only-models --tags json --capitalization ID,UID,PID,CPU,DSA,GPU,NUMA --output types.go ../../../sidecar/daemon/admin.schema.json
+//go:generate go tool go-jsonschema --package admin --only-models --tags json --capitalization ID,UID,PID,CPU,DSA,GPU,NUMA,HTTP --output types.go ../../../sidecar/daemon/admin.schema.json
 
 import (
 	"bytes"

@@ -57,7 +57,7 @@ type BridgeStatus struct {
 	EgressSocket *string `json:"egressSocket,omitempty,omitzero"`
 
 	// Where it takes HTTP and gRPC calls, if it does.
-	HttpSocket *string `json:"httpSocket,omitempty,omitzero"`
+	HTTPSocket *string `json:"httpSocket,omitempty,omitzero"`
 
 	// The last node that it could not reach, or connection that it refused.
 	LastProblem *string `json:"lastProblem,omitempty,omitzero"`
