@@ -7,6 +7,7 @@ import json
 import os
 import subprocess
 import time
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -27,6 +28,7 @@ def server():
     with memlane.local(calibrate=False, memory="1Gi") as node:
         server = memlane.Server(SERVICE, socket=node.socket, threads=2)
         server.http_socket = node.status()["bridge"]["httpSocket"]
+        server.admin_socket = node.admin_socket
         server.seen, server.next_reply = [], None
 
         @server.handler("echo")
@@ -214,3 +216,21 @@ def test_an_error_has_its_status_and_names_its_cause(server, arguments, status, 
 def test_a_mistyped_service_is_unavailable(server):
     answer = curl(server, "echo", service="nobody")
     assert (answer.status, b"default/nobody" in answer.body) == (503, True)
+
+
+def test_memlane_call_sends_a_file_and_saves_the_reply(server, tmp_path):
+    program = Path(__file__).parents[4] / "bin" / "memlane"
+    if not program.exists():
+        pytest.skip("bin/memlane is not built; `make build` builds it")
+    command = [program, "call", SERVICE, "echo", "--admin-socket", server.admin_socket]
+    sent, saved = tmp_path / "sent.npy", tmp_path / "saved.npy"
+    np.save(sent, ARRAYS["large"])
+    options = [f"--data=@{sent}", f"--save={saved}", "-m", "Note=é %", "--timeout=1m", "-ojson"]
+    report = json.loads(subprocess.check_output([*command, *options]))
+    assert (report["contentType"], report["bytes"]) == (NPY, saved.stat().st_size)
+    assert report["metadata"] == {"note": "é %"}
+    for array in (server.seen.pop(), np.load(saved)):
+        np.testing.assert_array_equal(array, ARRAYS["large"], strict=True)
+
+    piped = noise(3 * MIB).tobytes()
+    assert subprocess.check_output([*command, "--data", "@-"], input=piped) == piped
