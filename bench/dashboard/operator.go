@@ -23,6 +23,9 @@ import (
 	"memlane.io/memlane/operator/dashboard/api"
 )
 
+// chartsMemoryLimit has the garbage collector work as it does in a pod. It enforces nothing.
+const chartsMemoryLimit = 1 << 30
+
 // operator is the real program, on ports of this machine.
 type operator struct {
 	process                       *exec.Cmd
@@ -54,7 +57,8 @@ func startOperator(ctx context.Context, program, directory, cluster string) (*op
 	o := &operator{telemetry: addresses[0], dashboard: addresses[1], metrics: addresses[2]}
 	_, webhookPort, _ := net.SplitHostPort(addresses[3])
 	o.process = exec.CommandContext(ctx, program, "--kubeconfig", kubeconfig, "--namespace", system, "--log-level", "error", "--health-address", "0",
-		"--telemetry-address", o.telemetry, "--dashboard-address", o.dashboard, "--metrics-address", o.metrics, "--webhook-port", webhookPort)
+		"--telemetry-address", o.telemetry, "--dashboard-address", o.dashboard, "--metrics-address", o.metrics, "--webhook-port", webhookPort,
+		"--memory-limit", strconv.Itoa(chartsMemoryLimit))
 	o.process.Stderr, o.process.SysProcAttr = &o.log, &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
 	return o, o.process.Start()
 }

@@ -21,6 +21,7 @@ func (r *request) policies() (api.PolicyList, error) {
 		return api.PolicyList{}, err
 	}
 	found := slices.DeleteFunc(s.policies, func(policy Policy) bool { return !r.matches(policy.Ref) })
+	slices.SortFunc(found, func(a, b Policy) int { return compareRefs(a.Ref, b.Ref) })
 	return api.PolicyList{Items: each(pageOf(r.query, found), summarizePolicy), Total: len(found)}, nil
 }
 

@@ -1,6 +1,7 @@
 package dashboard
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 
@@ -19,7 +20,6 @@ type scope struct {
 	namespaces
 	policies  []Policy
 	workloads []*telemetry.Workload
-	governors map[api.Ref]governor
 }
 
 // governor is the policy of most of a workload's pods.
@@ -42,7 +42,7 @@ func (r *request) scopeOf(namespace string) (*scope, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &scope{governors: make(map[api.Ref]governor, len(policies))}
+	s := &scope{}
 	if namespace == "" {
 		s.namespaces, err = r.where(SeePolicies, namespacesOf(policies, slices.Collect(maps.Values(r.view.Workloads)))...)
 	} else if s.namespaces, err = r.where(SeePolicies, namespace); err == nil && !s.has(namespace) {
@@ -54,23 +54,33 @@ func (r *request) scopeOf(namespace string) (*scope, error) {
 		return nil, err
 	}
 
-	s.policies = slices.DeleteFunc(slices.Clone(policies), func(policy Policy) bool { return !s.has(policy.Namespace) })
-	slices.SortFunc(s.policies, func(a, b Policy) int { return compareRefs(a.Ref, b.Ref) })
-	for i := range s.policies {
-		policy := &s.policies[i]
-		for _, governed := range policy.Workloads {
-			name := api.Ref{Namespace: policy.Namespace, Name: governed.Name}
-			if rival, taken := s.governors[name]; !taken || governed.Pods > rival.Pods {
-				s.governors[name] = governor{policy, governed}
-			}
-		}
-	}
+	s.policies = slices.DeleteFunc(policies, func(policy Policy) bool { return !s.has(policy.Namespace) })
 	for name, workload := range r.view.Workloads {
 		if s.has(name.Namespace) {
 			s.workloads = append(s.workloads, workload)
 		}
 	}
 	return s, nil
+}
+
+// governors finds the policies of some workloads.
+func (s *scope) governors(workloads ...api.Ref) map[api.Ref]governor {
+	found := make(map[api.Ref]governor, len(workloads))
+	for _, name := range workloads {
+		found[name] = governor{}
+	}
+	for i := range s.policies {
+		policy := &s.policies[i]
+		for _, governed := range policy.Workloads {
+			name := api.Ref{Namespace: policy.Namespace, Name: governed.Name}
+			rival, wanted := found[name]
+			if wanted && (rival.policy == nil || cmp.Or(governed.Pods-rival.Pods, cmp.Compare(rival.policy.Name, policy.Name)) > 0) {
+				found[name] = governor{policy, governed}
+			}
+		}
+	}
+	maps.DeleteFunc(found, func(_ api.Ref, g governor) bool { return g.policy == nil })
+	return found
 }
 
 func namespacesOf(policies []Policy, workloads []*telemetry.Workload) []string {

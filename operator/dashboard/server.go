@@ -11,7 +11,7 @@ import (
 	"memlane.io/memlane/operator/telemetry"
 )
 
-// Catalog is what exists, whoever asks. Its answers are shared, and must not be changed.
+// Catalog is what exists, whoever asks. The lists are the caller's, but what their items point to is shared.
 type Catalog interface {
 	// Policies are those of one namespace, or of all if it is empty.
 	Policies(ctx context.Context, namespace string) ([]Policy, error)

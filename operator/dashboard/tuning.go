@@ -16,15 +16,15 @@ func (r *request) recommendations() (api.RecommendationList, error) {
 		return api.RecommendationList{}, err
 	}
 	all := s.advised(r.query)
-	slices.SortStableFunc(all, func(a, b governor) int {
-		return cmp.Compare(b.Tuning.Recommendation.Evidence.GainPercent, a.Tuning.Recommendation.Evidence.GainPercent)
+	slices.SortFunc(all, func(a, b governor) int {
+		return cmp.Or(cmp.Compare(b.advice().Evidence.GainPercent, a.advice().Evidence.GainPercent), compareRefs(a.workload(), b.workload()), compareRefs(a.policy.Ref, b.policy.Ref))
 	})
 	shown := pageOf(r.query, all)
 	editable, err := r.where(EditPolicies, each(shown, func(g governor) string { return g.policy.Namespace })...)
 	return api.RecommendationList{Items: each(shown, func(g governor) api.Recommendation { return g.recommendation(editable) }), Total: len(all)}, err
 }
 
-// advised are the matching workloads that have a recommendation, in the order of their policies.
+// advised are the matching workloads that have a recommendation.
 func (s *scope) advised(q query) (found []governor) {
 	for i := range s.policies {
 		for _, workload := range s.policies[i].Workloads {

@@ -35,9 +35,11 @@ func (s *scope) ranked(q query, workloads []*telemetry.Workload) []api.WorkloadS
 	slices.SortFunc(entries, func(a, b entry) int {
 		return cmp.Or(cmp.Compare(b.figure, a.figure), compareRefs(api.Ref(a.Name), api.Ref(b.Name)))
 	})
-	return each(pageOf(q, entries), func(e entry) api.WorkloadSummary {
+	entries = pageOf(q, entries)
+	governors := s.governors(each(entries, func(e entry) api.Ref { return api.Ref(e.Name) })...)
+	return each(entries, func(e entry) api.WorkloadSummary {
 		summary := api.WorkloadSummary{Ref: api.Ref(e.Name), Rates: ratesOf(e.Load.Summary()), Nodes: len(e.Nodes), Stale: len(e.Nodes) == 0}
-		if g, governed := s.governors[summary.Ref]; governed {
+		if g, governed := governors[summary.Ref]; governed {
 			if summary.Policy = &g.policy.Ref; g.Tuning != nil {
 				summary.Tuning, summary.HasRecommendation = string(g.Tuning.State), g.Tuning.Recommendation != nil
 			}
@@ -70,7 +72,7 @@ func (r *request) workload() (api.Workload, error) {
 	}
 	name := telemetry.Name(r.subject)
 	now := r.view.Workloads[name]
-	g, governed := s.governors[r.subject]
+	g, governed := s.governors(r.subject)[r.subject]
 	if now == nil && !governed {
 		return api.Workload{}, Problemf(api.NotFound, "no workload %s has used memlane in the namespace %s lately; pick one from the list", name.Name, name.Namespace)
 	} else if now == nil {

@@ -84,6 +84,9 @@ func (d *decoder) split(b []byte, into proto.Message, take func(protowire.Number
 			left = at
 		}
 	}
+	if left == len(b) {
+		return nil
+	}
 	return merge.Unmarshal(b[left:], into)
 }
 

@@ -41,7 +41,7 @@ func ratesBetween(before, after *report) map[Name]*workloadRates {
 		} else if then == nil {
 			then = &workloadReport{}
 		}
-		rates := &workloadRates{cpu: g.of(then.cpu, now.cpu)}
+		rates := &workloadRates{cpu: g.of(then.cpu, now.cpu), flows: make([]flowRates, 0, len(now.flows))}
 		for i := range now.sizes {
 			rates.sizes[i] = g.of(then.sizes[i], now.sizes[i])
 		}

@@ -1,6 +1,7 @@
 package telemetry
 
 import (
+	"bytes"
 	"compress/gzip"
 	"context"
 	"errors"
@@ -8,6 +9,7 @@ import (
 	"io"
 	"net/http"
 	"strings"
+	"sync"
 	"time"
 
 	"golang.org/x/sync/semaphore"
@@ -27,7 +29,7 @@ const (
 	largestExport = 64 << 20
 	// A decoded export takes several times its size, so this much is decoded at once, or one larger export alone.
 	decodedAtOnce = 8 << 20
-	readAtOnce    = 8
+	readAtOnce    = 4
 	longestWait   = Step
 )
 
@@ -90,7 +92,9 @@ func (r *Receiver) receive(w http.ResponseWriter, request *http.Request) (status
 	defer r.reading.Release(1)
 	// A node that stalls must not hold its place for long.
 	_ = http.NewResponseController(w).SetReadDeadline(time.Now().Add(longestWait))
-	body, err := readBody(request)
+	reader := inflaters.Get().(*inflater)
+	defer inflaters.Put(reader)
+	body, err := reader.read(request)
 	if err != nil {
 		return http.StatusBadRequest, fmt.Errorf("cannot read the export: %w", err)
 	} else if len(body) > largestExport {
@@ -114,14 +118,24 @@ func (r *Receiver) receive(w http.ResponseWriter, request *http.Request) (status
 	return http.StatusOK, nil
 }
 
-// readBody stops just past the largest export.
-func readBody(request *http.Request) ([]byte, error) {
+// inflater is what reading an export needs, kept for the next one.
+type inflater struct {
+	gzip gzip.Reader
+	body bytes.Buffer
+}
+
+var inflaters = sync.Pool{New: func() any { return new(inflater) }}
+
+// read stops just past the largest export.
+func (i *inflater) read(request *http.Request) ([]byte, error) {
 	var body io.Reader = request.Body
 	if request.Header.Get("Content-Encoding") == "gzip" {
-		var err error
-		if body, err = gzip.NewReader(body); err != nil {
+		if err := i.gzip.Reset(body); err != nil {
 			return nil, err
 		}
+		body = &i.gzip
 	}
-	return io.ReadAll(io.LimitReader(body, largestExport+1))
+	i.body.Reset()
+	_, err := i.body.ReadFrom(io.LimitReader(body, largestExport+1))
+	return i.body.Bytes(), err
 }
