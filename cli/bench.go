@@ -12,5 +12,6 @@ func newBenchCommand() *cobra.Command {
 	}
 	cmd.AddCommand(newBenchDashboardCommand())
 	cmd.AddCommand(newBenchEngineCommand(), newBenchIPCCommand())
+	cmd.AddCommand(newBenchGatewayCommand())
 	return cmd
 }

@@ -5,9 +5,10 @@ import sys
 
 from memlane.demo.processes import unwind_on_signals
 
+from .gateway import command as gateway
 from .ipc import command as ipc
 
-BENCHMARKS = {"ipc": ipc}
+BENCHMARKS = {"gateway": gateway, "ipc": ipc}
 
 
 def main() -> int:

@@ -26,7 +26,7 @@ _LARGE_FRAMES = [
 ]
 
 
-def _options(tuned: bool) -> list[tuple[str, int]]:
+def channel_options(tuned: bool) -> list[tuple[str, int]]:
     return _ANY_SIZE + _LARGE_FRAMES if tuned else _ANY_SIZE
 
 
@@ -42,7 +42,7 @@ def serve(
     server = grpc.server(
         ThreadPoolExecutor(1),
         [grpc.method_handlers_generic_handler("Peer", {"Call": method})],
-        options=_options(tuned),
+        options=channel_options(tuned),
     )
     server.add_insecure_port(f"unix:{socket}")
     server.start()
@@ -54,4 +54,4 @@ def connect(socket: Path, tuned: bool) -> "grpc.UnaryUnaryMultiCallable[bytes, b
     """Returns the server's one method. The channel lasts as long as that does."""
     import grpc
 
-    return grpc.insecure_channel(f"unix:{socket}", _options(tuned)).unary_unary("/Peer/Call")
+    return grpc.insecure_channel(f"unix:{socket}", channel_options(tuned)).unary_unary("/Peer/Call")

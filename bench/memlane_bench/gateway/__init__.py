@@ -1,0 +1,1 @@
+"""`memlane bench gateway`: large calls through Envoy."""
