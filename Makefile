@@ -114,7 +114,7 @@ test-dsa: build .venv/.dev
 test-go: programs sdk $(ACCEL_CONFIG) $(ENVOY)
 	go test -trimpath ./...
 
-test-python: build .venv/.dev
+test-python: build .venv/.dev $(ENVOY)
 	$(VENV)/pytest --ignore $(TORCH_TESTS)
 
 # PyPI's torch brings gigabytes of CUDA libraries; conda-forge has a build for the CPU alone.
@@ -152,11 +152,11 @@ test-install: $(UV)
 
 e2e: test-e2e
 
-test-e2e:
+test-e2e: .venv/.dev
 	e2e/run
 
 e2e-bench:
-	e2e/run -run '^$$' -bench . -benchtime 1x
+	E2E_MORE_IMAGES=memlane-bench e2e/run -run '^$$' -bench . -benchtime 1x
 
 # QEMU and the guest's kernel are Debian's packages, and the guest runs this machine's binaries.
 ifneq ($(and $(filter x86_64,$(shell uname -m)),$(shell grep -sx ID=debian /etc/os-release)),)

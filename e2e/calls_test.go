@@ -46,18 +46,6 @@ func TestRestrictedPodsWithDifferentUIDsExchange120MiBOverHugepages(t *testing.T
 	}
 }
 
-func TestACallWithNoLocalReplicaNamesTheNodesThatHaveOne(t *testing.T) {
-	c := harness.Shared(t)
-	ns := c.Namespace()
-	server := ns.Create(harness.Server("detector", c.Nodes[1]))
-	py := ns.Create(harness.Client("camera", c.Nodes[0])).Python()
-	server.Await()
-	c.Eventually("the error to name the other node", func() error {
-		message := py.Raises("Unavailable", "memlane.connect('detector', timeout=1).call('last', b'x', timeout=1)")
-		return harness.Expect(strings.Contains(message, c.Nodes[1]) && strings.Contains(message, "colocate"), "it says %q", message)
-	})
-}
-
 // With a server on each node, no choice of node but by colocation passes.
 func TestColocateBringsAClientToItsServer(t *testing.T) {
 	c := harness.Shared(t)

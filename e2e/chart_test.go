@@ -108,6 +108,7 @@ func TestWrongValuesAreRefusedWithTheirCause(t *testing.T) {
 		"node.dsa.provision.maxTransfer=2G":        "a power of two",
 		"node.dsa.provision.maxTransfer=2Ki":       "4Ki or more",
 		"operator.unusedPolicyGrace=9999999h":      "to 1000000h",
+		"gateway.resources.limits.memory=64Mi":     "128Mi or more",
 		"nodeGroups.big.pool.size=64Gi":            "nodeLabel",
 		"onlyNodeGroups=true":                      "no node would run memlane",
 	} {

@@ -21,6 +21,7 @@ import (
 // totals is a line of programs/traffic.py.
 type totals struct {
 	Time     float64
+	Delivery string
 	Answered map[string]int
 	Failures []string
 }

@@ -6,7 +6,7 @@ image:
   pullPolicy: IfNotPresent
 imagePullSecrets: []
 
-# The pod on each node: sidecar, agent and device plugin.
+# The pod on each node: sidecar, agent, device plugin and the gateway's Envoy.
 node:
   pool:
     # The ceiling on shared memory for the node's pods. The sidecar's memory limit follows from it.
@@ -94,9 +94,34 @@ dashboard:
     type: ClusterIP
     annotations: {}
 
+# An Envoy in each node's pod, for calls between nodes and from HTTP and gRPC clients.
+gateway:
+  # With false, a client needs the SDK and a replica on its own node.
+  enabled: true
+  image:
+    repository: envoyproxy/envoy
+    tag: distroless-v1.40.2
+    pullPolicy: IfNotPresent
+  # A client's ServiceAccount token must be for one of these. Adding the API server's own admits every
+  # pod's default token, which whoever sees it can also use against the API server.
+  audiences: [memlane]
+  # false leaves clients only the TLS port. Nodes always use mutual TLS.
+  plaintext: true
+  # A Secret with tls.crt and tls.key, in memlane's namespace, to show to clients in place of the
+  # operator's certificate.
+  tlsSecret: ""
+  # Each connection is served by one of these threads.
+  threads: 2
+  # error, warn, info or debug. debug logs clients' tokens.
+  logLevel: warn
+  resources:
+    requests: {cpu: 50m, memory: 64Mi}
+    # Envoy refuses new requests before its heap takes three quarters of this.
+    limits: {memory: 1Gi}
+
 operator:
   replicas: 2
-  # The webhook's certificate is renewed well before this ends. At least 1m.
+  # The webhook's and the gateway's certificates are renewed well before this ends. At least 1m.
   certificateLifetime: 2160h
   # How long a policy that the operator made outlives its workload's last pod.
   unusedPolicyGrace: 10m

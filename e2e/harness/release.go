@@ -49,7 +49,8 @@ func (c *Cluster) Install(helmArgs ...string) {
 	installed.known = false
 	output, err := c.Try("helm", append([]string{
 		"upgrade", "--install", Release, c.Path("charts/memlane"), "--namespace", System, "--create-namespace",
-		"--reset-values", "--values", c.Path("dist/images/memlane.yaml"), "--wait", "--timeout", Patience.String(),
+		"--reset-values", "--values", c.Path("dist/images/memlane.yaml"), "--values", c.Path("dist/images/memlane-envoy.yaml"),
+		"--wait", "--timeout", Patience.String(),
 	}, helmArgs...)...)
 	if err != nil {
 		c.describe(System)

@@ -26,6 +26,18 @@ def last(request: memlane.Message) -> int:
     return request.data[-1]
 
 
+@server.handler("Echo")
+def echo(request: memlane.Message) -> memoryview:
+    return request.data
+
+
+@server.handler("who")
+def who(request: memlane.Message) -> bytes:
+    caller = request.caller
+    name = f"{caller.namespace}/{caller.service_account}/{caller.pod}"
+    return f"{name} calls {socket.gethostname()}".encode()
+
+
 def open_port_once_serving() -> None:
     """For a readiness probe."""
     memlane.connect(server.service, timeout=120).close()

@@ -58,6 +58,7 @@ spec:
             - --memory={{ int64 .pool.size }}
             - --hugepages={{ if .pool.hugepagesOnly }}required{{ else if .pool.hugepages }}auto{{ else }}off{{ end }}
             - --log={{ .logLevel }}
+            {{- include "memlane.gateway.sidecarArgs" $ | indent 12 }}
           env:
             - {name: MEMLANE_ADMIN_SOCKET, value: /run/memlane-admin/admin.sock}
             - {name: MEMLANE_DSA_DEV, value: /run/memlane-queues}
@@ -90,6 +91,7 @@ spec:
             - {name: admin, mountPath: /run/memlane-admin}
             - {name: queues, mountPath: /run/memlane-queues, readOnly: true}
             - {name: sidecar-state, mountPath: /var/lib/memlane-sidecar}
+            {{- include "memlane.gateway.sidecarMounts" $ | indent 12 }}
             {{- with $madeUp }}
             - {name: made-up, mountPath: {{ quote . }}, readOnly: true}
             {{- end }}
@@ -99,10 +101,13 @@ spec:
           command: [memlane-agent]
           args:
             - {{ print "--cri-socket=/run/containerd/" (base .containerdSocket) | quote }}
+            {{- include "memlane.gateway.agentArgs" $ | indent 12 }}
             - --operator-namespace={{ $.Release.Namespace }}
           env:
             - name: NODE_NAME
               valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
+            - name: POD_IP
+              valueFrom: {fieldRef: {fieldPath: status.podIP}}
           ports:
             - {name: agent-health, containerPort: 9441}
           securityContext: {{- include "memlane.confined" list | nindent 12 }}
@@ -113,6 +118,7 @@ spec:
             - {name: admin, mountPath: /run/memlane-admin}
             - {name: queues, mountPath: /run/memlane-queues, readOnly: true}
             - {name: agent-state, mountPath: /var/lib/memlane-agent}
+            {{- include "memlane.gateway.agentMounts" $ | indent 12 }}
             - {name: token, mountPath: /var/run/secrets/kubernetes.io/serviceaccount, readOnly: true}
             # The directory, because the socket is replaced when containerd restarts. Propagation
             # lets go of the root file systems of containers that end.
@@ -182,6 +188,7 @@ spec:
             - {name: dev, mountPath: /host/dev}
             {{- end }}
             {{- end }}
+        {{- include "memlane.gateway.container" $ | indent 8 }}
 
       volumes:
         - {name: socket, hostPath: {path: /run/memlane, type: DirectoryOrCreate}}
@@ -192,6 +199,7 @@ spec:
         - {name: queues, emptyDir: {medium: Memory, sizeLimit: 8Mi}}
         - {name: sidecar-state, emptyDir: {}}
         - {name: agent-state, emptyDir: {}}
+        {{- include "memlane.gateway.volumes" $ | indent 8 }}
         - name: token
           projected:
             defaultMode: 0400

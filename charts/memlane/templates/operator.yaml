@@ -43,6 +43,9 @@ spec:
             - --certificate-lifetime={{ include "memlane.duration" (list "operator.certificateLifetime" .Values.operator.certificateLifetime 60) }}
             - --unused-policy-grace={{ include "memlane.duration" (list "operator.unusedPolicyGrace" .Values.operator.unusedPolicyGrace 0) }}
             - --log-level={{ .Values.operator.logLevel }}
+            {{- if .Values.gateway.enabled }}
+            - --gateway=memlane-gateway
+            {{- end }}
             - --memory-limit=$(MEMORY_LIMIT)
             {{- if not .Values.dashboard.enabled }}
             - --dashboard-address=0
