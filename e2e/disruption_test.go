@@ -103,7 +103,7 @@ func serverDeployment(ns *harness.Namespace, node string) *appsv1.Deployment {
 
 func TestNoSharedCallFails(t *testing.T) {
 	// The upgrade below then arrives at the standard installation, which saves another.
-	c := harness.Exclusive(t, "--set", "node.logLevel=debug,operator.logLevel=debug")
+	c := harness.Exclusive(t, "--set", "gateway.enabled=false,operator.logLevel=debug")
 	node, ns := c.Nodes[0], c.Namespace()
 	c.Must(c.Create(t.Context(), serverDeployment(ns, node)))
 	spec := harness.Client("camera", node)
@@ -123,6 +123,8 @@ func TestNoSharedCallFails(t *testing.T) {
 			return nil
 		})
 	}
+
+	t.Run("with the gateway off", func(t *testing.T) { expectNoGateway(t, ns, node, c.Nodes[1]) })
 
 	t.Run("during a helm upgrade", func(t *testing.T) {
 		before := harness.Connect(t).NodePod(node).UID

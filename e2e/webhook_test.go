@@ -153,7 +153,7 @@ func TestAnOperatorOutageStopsOnlyNewPodsThatAskForMemlane(t *testing.T) {
 	expectText(t, "memlane check", output, "start the operator")
 }
 
-func TestNoPodIsRefusedWhileCertificatesRotateAndHelmUpgrades(t *testing.T) {
+func TestNoPodOrCallIsRefusedWhileCertificatesRotateAndHelmUpgrades(t *testing.T) {
 	shortLived := []string{"--set", "operator.certificateLifetime=1m"}
 	c := harness.Exclusive(t, shortLived...)
 	ns := c.Namespace()
@@ -164,10 +164,14 @@ func TestNoPodIsRefusedWhileCertificatesRotateAndHelmUpgrades(t *testing.T) {
 	}
 	// Only a new certificate has the short life.
 	scaleOperator(t, c, 0)
-	c.Run("kubectl", "patch", "--namespace", harness.System, "secret/memlane-webhook", "--patch", `{"data": null}`)
+	c.Run("kubectl", "patch", "--namespace", harness.System, "secret/memlane-webhook", "secret/memlane-gateway", "--patch", `{"data": null}`)
 	scaleOperator(t, c, 2)
 	c.AwaitWebhook()
 	first := bundle()
+	ns.Create(harness.Server("detector", c.Nodes[1]))
+	load := roaming(ns, c.Nodes[0])
+	load.goes(t, "remote")
+	gatewaysFirst := gatewayAuthorities(c)
 
 	probe := ns.Build(harness.Client("probe", ""))
 	stop, failure := make(chan struct{}), make(chan error, 1)
@@ -186,10 +190,14 @@ func TestNoPodIsRefusedWhileCertificatesRotateAndHelmUpgrades(t *testing.T) {
 	}()
 	c.Install(slices.Concat(c.StandardValues(), shortLived, []string{"--set", "operator.logLevel=debug"})...)
 	c.Eventually("the first certificate to be retired", func() error {
-		return harness.Expect(!bytes.Contains(bundle(), first), "it is still trusted")
+		return harness.Expect(!bytes.Contains(bundle(), first) && !strings.Contains(gatewayAuthorities(c), gatewaysFirst), "it is still trusted")
 	})
 	// New connections, so that the successor is really verified.
 	c.Install(c.StandardValues()...)
 	close(stop)
 	c.Must(<-failure)
+	load.goes(t, "remote")
+	// Several at once need more connections than the nodes had.
+	ns.Create(harness.Client("latecomer", c.Nodes[0])).Python().Connect("detector").
+		Run("[call.result() for call in [client.submit('last', bytes(8 << 20), timeout=120) for _ in range(8)]] and None")
 }
