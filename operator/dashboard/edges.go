@@ -25,6 +25,7 @@ type edge struct {
 
 // edges gathers flows into edges, without the names of workloads that the viewer may not see.
 type edges struct {
+	view    *telemetry.View
 	visible namespaces
 	byKey   map[edgeKey]*edge
 }
@@ -39,7 +40,7 @@ func (r *request) newEdges(workloads ...*telemetry.Workload) (*edges, error) {
 	}
 	delete(peers, "")
 	visible, err := r.where(SeePolicies, slices.Collect(maps.Keys(peers))...)
-	return &edges{visible, map[edgeKey]*edge{}}, err
+	return &edges{r.view, visible, map[edgeKey]*edge{}}, err
 }
 
 func (e *edges) add(workload telemetry.Name, traffic telemetry.FlowTraffic) {
@@ -60,13 +61,42 @@ func (e *edges) add(workload telemetry.Name, traffic telemetry.FlowTraffic) {
 	}
 	found := e.byKey[key]
 	found.calls, found.flows = found.calls+traffic.Traffic.Calls(), append(found.flows, traffic.Traffic)
-	if server.Name != "" && len(found.servers) < mostServers && !slices.Contains(found.servers, server) {
-		found.servers = append(found.servers, server)
+	if flow.Served || flow.Path != "remote" {
+		found.addServer(server)
+	}
+}
+
+func (e *edge) addServer(server api.Ref) {
+	if server.Name != "" && len(e.servers) < mostServers && !slices.Contains(e.servers, server) {
+		e.servers = append(e.servers, server)
+	}
+}
+
+// findRemoteServers asks the servers, since a caller does not learn who answered on another node.
+func (e *edges) findRemoteServers() {
+	wanting := map[edgeKey]*edge{}
+	for key, edge := range e.byKey {
+		if key.path == "remote" && e.visible.has(key.service.Namespace) {
+			wanting[key] = edge
+		}
+	}
+	if len(wanting) == 0 {
+		return
+	}
+	for name, workload := range e.view.Workloads {
+		for _, traffic := range workload.Flows {
+			if flow := traffic.Flow(); flow.Served && flow.Service.Namespace == name.Namespace {
+				if edge := wanting[edgeKey{api.Ref(flow.Peer), api.Ref(flow.Service), flow.Path}]; edge != nil {
+					edge.addServer(api.Ref(name))
+				}
+			}
+		}
 	}
 }
 
 // busiest gives up to the query's limit of the edges that match it, and how many do. It empties e.
 func (e *edges) busiest(q query) ([]api.Edge, int) {
+	e.findRemoteServers()
 	all := slices.DeleteFunc(slices.Collect(maps.Values(e.byKey)), func(e *edge) bool {
 		return !q.matches(e.from, e.service) && !q.matches(e.servers...)
 	})

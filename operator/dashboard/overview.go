@@ -31,7 +31,7 @@ func (r *request) overview() (api.Overview, error) {
 		}
 		for _, traffic := range workload.Flows {
 			// A caller's own count is the better one, but one outside the scope is known only from its server's.
-			if flow := traffic.Flow(); flow.IsOrigin() || !s.has(flow.Peer.Namespace) {
+			if flow := traffic.Flow(); !flow.Served || !s.has(flow.Peer.Namespace) {
 				edges.add(workload.Name, traffic)
 			}
 		}

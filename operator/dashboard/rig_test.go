@@ -49,8 +49,11 @@ func newRig(t *testing.T) *rig {
 		from, to  telemetry.Name
 		path      string
 		perSecond float64
-	}{{camera, detector, "shared", 100}, {auditor, detector, "isolated", 20}, {auditor, ledger, "shared", 4}} {
+	}{{camera, detector, "shared", 100}, {auditor, detector, "isolated", 20}, {auditor, ledger, "remote", 4}} {
 		calls := simulated.Calls{Flow: telemetry.Flow{Service: edge.to, Peer: edge.to, Operation: "<b>", Path: edge.path}, PerSecond: edge.perSecond, Bytes: 2 << 20, Latency: time.Millisecond}
+		if edge.path == "remote" {
+			calls.Peer.Name = "named after the service"
+		}
 		workloads[edge.from].Calls = append(workloads[edge.from].Calls, calls)
 		calls.Served, calls.Peer = true, edge.from
 		workloads[edge.to].Calls = append(workloads[edge.to].Calls, calls)

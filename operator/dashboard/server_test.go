@@ -29,7 +29,7 @@ func pathOf(route api.Route, subject api.Ref) string {
 func TestTheMapHasEachCallOnceBusiestFirst(t *testing.T) {
 	r := newRig(t)
 	all := get[api.Overview](r, "*", "/overview")
-	expect(t, "edges", describe(all.Edges), "[camera>detector shared cpu 100 auditor>detector isolated cpu 20 auditor>ledger shared cpu 4]")
+	expect(t, "edges", describe(all.Edges), "[camera>detector shared cpu 100 auditor>detector isolated cpu 20 auditor>ledger remote cpu 4]")
 	expect(t, "figures", []any{all.Totals.CallsPerSecond, all.Series[1].CallsPerSecond, all.Workloads, all.Recommendations, *all.Nodes}, "[124 124 4 2 {2 1}]")
 
 	few := get[api.Overview](r, "*", "/overview?limit=1&q=AUDIT")

@@ -15,9 +15,6 @@ type Flow struct {
 	Operation, Path string
 }
 
-// IsOrigin says whether a call enters memlane here. Both ends count a call, and totals count it at its origin.
-func (f Flow) IsOrigin() bool { return !f.Served || f.Path == "gateway" }
-
 // Engines are the ways in which a payload gets into shared memory.
 var Engines = [...]string{"inline", "in-place", "cpu", "dsa", "dsa-model", "gpu"}
 

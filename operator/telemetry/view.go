@@ -49,7 +49,7 @@ type FlowTraffic struct {
 // Flow is whose traffic it is.
 func (f FlowTraffic) Flow() Flow { return f.flow.Value() }
 
-// AddTo adds the workload to a total, in which each call counts once.
+// AddTo adds the workload to a total, in which each call counts once: at its caller.
 func (w *Workload) AddTo(total *Load) {
 	total.CPU += w.Load.CPU
 	for _, flow := range w.Flows {
@@ -60,8 +60,7 @@ func (w *Workload) AddTo(total *Load) {
 func (l *Load) addOnce(flow Flow, traffic *Traffic) {
 	if flow.Served {
 		l.Served += traffic.Calls()
-	}
-	if flow.IsOrigin() {
+	} else {
 		l.Made += traffic.Calls()
 		l.Traffic.Add(traffic)
 	}

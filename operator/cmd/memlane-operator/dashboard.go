@@ -8,8 +8,11 @@ import (
 	"net/http"
 	"runtime/debug"
 
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
+	"sigs.k8s.io/controller-runtime/pkg/metrics"
 
 	"memlane.io/memlane/operator/dashboard"
 	"memlane.io/memlane/operator/dashboard/kube"
@@ -37,7 +40,11 @@ func (o dashboardOptions) register(m manager.Manager, api client.Client, certifi
 	}
 	secure := &tls.Config{GetCertificate: certificates.Get, MinVersion: tls.VersionTLS12}
 	agents := kube.NodeTokens(api, "system:serviceaccount:"+certificates.Secret.Namespace+":memlane-node")
-	err := errors.Join(m.Add(store), m.Add(site{o.telemetryAddress, secure, telemetry.NewReceiver(store, agents)}))
+	exports := prometheus.NewCounterVec(prometheus.CounterOpts{
+		Name: "memlane_operator_exports_total", Help: "Exports that nodes have posted, by the HTTP status of the answer.",
+	}, []string{"code"})
+	receiver := promhttp.InstrumentHandlerCounter(exports, telemetry.NewReceiver(store, agents))
+	err := errors.Join(metrics.Registry.Register(exports), m.Add(store), m.Add(site{o.telemetryAddress, secure, receiver}))
 	if err != nil || o.dashboardAddress == "0" {
 		return err
 	}
