@@ -108,6 +108,11 @@ impl Calibration {
     pub fn fit(&self, path: Path) -> Option<&PathFit> {
         self.paths.iter().find(|fit| fit.path == path)
     }
+
+    /// The size from which `path` takes a job, when the job names no threshold of its own.
+    pub fn threshold(&self, path: Path) -> usize {
+        Tuning::new(self).threshold(path)
+    }
 }
 
 impl Default for Calibration {

@@ -19,7 +19,8 @@ const FAILURE: u8 = 3;
 const INJECTED: u8 = 1;
 const MANIFEST_IN_EXTENT: u8 = 2;
 const NUMBER: Range<usize> = 8..16;
-const ENVELOPE_BYTES: usize = 28;
+const STAMP: Range<usize> = 28..36;
+const ENVELOPE_BYTES: usize = STAMP.end;
 const EXTENT_BYTES: usize = 24;
 
 /// A frame that carries only a number: a call's, unless stated.
@@ -84,6 +85,43 @@ pub struct Journey {
     pub injected: bool,
     /// What the call's own arguments asked of its copies, for whoever makes the next one.
     pub overrides: u8,
+}
+
+/// When a timed call was sent, and how many calls it stands for. It lets the server time the same
+/// calls as the client, from before they reached it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Stamp(u64);
+
+impl Stamp {
+    /// That of a call that is not timed.
+    pub const NONE: Self = Self(0);
+    /// The greatest weight, which is also the mask of its bits.
+    pub const HEAVIEST: u32 = 127;
+
+    /// A stamp for `nanos` of `CLOCK_MONOTONIC`, which loses its lowest bits to `weight`.
+    #[inline]
+    pub fn new(nanos: u64, weight: u32) -> Self {
+        Self(weight.min(Self::HEAVIEST).into()).at(nanos)
+    }
+
+    /// The same weight at another time.
+    #[inline]
+    #[must_use]
+    pub fn at(self, nanos: u64) -> Self {
+        Self(Self(nanos).nanos() | self.weight())
+    }
+
+    /// The time.
+    #[inline]
+    pub fn nanos(self) -> u64 {
+        self.0 & !u64::from(Self::HEAVIEST)
+    }
+
+    /// How many calls it stands for; 0 if it is not timed.
+    #[inline]
+    pub fn weight(self) -> u64 {
+        self.0 & u64::from(Self::HEAVIEST)
+    }
 }
 
 /// A range of one of the sender's segments.
@@ -174,7 +212,7 @@ impl Envelope<'_> {
 /// [`Envelope`] would encode, without the heap, because such calls are judged in nanoseconds.
 #[derive(Debug)]
 pub struct Preface {
-    bytes: [u8; 64],
+    bytes: [u8; 80],
     len: usize,
 }
 
@@ -204,7 +242,7 @@ impl Preface {
             extents: &[],
             inline_len: data_len,
         };
-        let mut bytes = [0; 64];
+        let mut bytes = [0; 80];
         bytes[..ENVELOPE_BYTES].copy_from_slice(&envelope.head());
         set_journey(&mut bytes, journey);
         let manifest_at = ENVELOPE_BYTES + operation.len();
@@ -222,6 +260,12 @@ impl Preface {
         set_number(&mut self.bytes, call);
     }
 
+    /// See [`set_stamp`].
+    #[inline]
+    pub fn set_stamp(&mut self, stamp: Stamp) {
+        set_stamp(&mut self.bytes, stamp);
+    }
+
     /// The frame, up to its data.
     #[inline]
     pub fn bytes(&self) -> &[u8] {
@@ -233,6 +277,26 @@ impl Preface {
 #[inline]
 pub fn set_number(frame: &mut [u8], number: u64) {
     frame[NUMBER].copy_from_slice(&number.to_le_bytes());
+}
+
+/// Sets an encoded message's stamp.
+#[inline]
+pub fn set_stamp(frame: &mut [u8], stamp: Stamp) {
+    frame[STAMP].copy_from_slice(&stamp.0.to_le_bytes());
+}
+
+/// The stamp of an encoded message.
+#[inline]
+pub fn stamp(frame: &[u8]) -> Stamp {
+    let bytes = frame.get(STAMP).and_then(|bytes| bytes.try_into().ok());
+    Stamp(bytes.map_or(0, u64::from_le_bytes))
+}
+
+/// The operation of an encoded message.
+#[inline]
+pub fn operation(frame: &[u8]) -> &[u8] {
+    let end = ENVELOPE_BYTES + frame.get(5).map_or(0, |len| usize::from(*len));
+    frame.get(ENVELOPE_BYTES..end).unwrap_or_default()
 }
 
 /// Sets an encoded message's journey.
@@ -421,6 +485,7 @@ impl Frame {
         };
         let deadline = rest.try_get_u64_le()?;
         let (metadata_len, manifest_len) = (rest.try_get_u16_le()?, rest.try_get_u16_le()?);
+        take(&mut rest, STAMP.len())?;
         let manifest_in_extent = flags & MANIFEST_IN_EXTENT != 0;
         if usize::from(metadata_len) > METADATA_BYTES
             || usize::from(manifest_len) > INLINE_MANIFEST_BYTES
@@ -442,7 +507,7 @@ impl Frame {
         // The limits above keep every end below 16 KiB.
         #[expect(
             clippy::cast_possible_truncation,
-            reason = "both constants are under 32"
+            reason = "both constants are under 64"
         )]
         let (mut end, extent_bytes) = (ENVELOPE_BYTES as u16, EXTENT_BYTES as u16);
         let ends = [

@@ -14,6 +14,7 @@ pub mod ranges;
 pub mod ring;
 pub mod segment;
 pub mod socket;
+pub mod tally;
 pub mod value;
 
 mod fault;

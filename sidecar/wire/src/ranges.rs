@@ -55,6 +55,11 @@ impl FreeRanges {
         self.free.splice(first..last, [range]);
     }
 
+    /// The length of the longest free range.
+    pub fn largest(&self) -> usize {
+        self.free.iter().map(Range::len).max().unwrap_or(0)
+    }
+
     /// Whether nothing is allocated.
     pub fn is_unused(&self) -> bool {
         self.free

@@ -187,11 +187,11 @@ proptest! {
     }
 
     #[test]
-    fn the_sections_of_any_accepted_frame_lie_within_it(mut bytes in vec(0..4u8, 28..400)) {
+    fn the_sections_of_any_accepted_frame_lie_within_it(mut bytes in vec(0..4u8, 36..400)) {
         (bytes[0], bytes[25], bytes[27]) = (1, 0, 0);
         if let Ok(Frame::Message(layout)) = Frame::parse(&bytes) {
             let sections = layout.operation(&bytes).len() + layout.metadata(&bytes).len() + layout.manifest(&bytes).map_or(0, <[u8]>::len);
-            prop_assert!(28 + sections + layout.extents(&bytes).len() * 24 + layout.inline(&bytes).len() <= bytes.len());
+            prop_assert!(36 + sections + layout.extents(&bytes).len() * 24 + layout.inline(&bytes).len() <= bytes.len());
         }
     }
 

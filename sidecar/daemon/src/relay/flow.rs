@@ -56,6 +56,7 @@ impl Flow {
                 loan: Loan::default(),
                 journey: source.journey(),
                 bytes: source.bytes(),
+                ..Packed::default()
             };
             self.finished
                 .insert(source.call(), Ok(Snapshot { source, copy }));
@@ -160,6 +161,7 @@ fn plan(source: Parcel, block: Block) -> (Snapshot, Vec<Op>) {
         loan,
         journey: source.journey(),
         bytes: source.bytes(),
+        ..Packed::default()
     };
     (Snapshot { source, copy }, ops)
 }

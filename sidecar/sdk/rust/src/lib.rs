@@ -36,7 +36,11 @@ mod server;
 mod session;
 pub mod settings;
 #[doc(hidden)]
+pub mod telemetry;
+#[doc(hidden)]
 pub mod transport;
+#[doc(hidden)]
+pub mod trial;
 
 pub use buffer::Buffer;
 #[doc(hidden)]

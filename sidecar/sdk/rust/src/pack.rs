@@ -12,6 +12,7 @@ use memlane_wire::manifest::{self, Slot};
 use memlane_wire::value::Value;
 use smallvec::SmallVec;
 
+use crate::telemetry::{CopyTime, Stopwatch};
 use crate::transport::{Arena, Block, Loan, Packed, stalled};
 use crate::{Deadline, Error, ErrorKind, Payload, Result, Source};
 
@@ -69,6 +70,7 @@ impl<'v> Short<'v> {
             loan: Loan::default(),
             journey: INLINE_JOURNEY,
             bytes: self.data.len(),
+            copy_time: CopyTime::default(),
         }
     }
 }
@@ -224,6 +226,12 @@ impl Draft {
         self.packed_len
     }
 
+    /// The size of the payload.
+    #[inline]
+    pub(crate) fn bytes(&self) -> usize {
+        self.bytes
+    }
+
     /// Whether the receiver will read any of the application's own memory.
     pub(crate) fn has_in_place(&self) -> bool {
         !self.in_place.is_empty()
@@ -279,6 +287,7 @@ impl Draft {
                 ..Journey::default()
             },
             bytes,
+            copy_time: CopyTime::default(),
         }
     }
 }
@@ -293,8 +302,10 @@ pub(crate) unsafe fn fill(
     engine: &Engine,
     options: &Options,
 ) -> Result<Packed> {
+    let stopwatch = Stopwatch::start(ops, options);
     // SAFETY: the caller vouches for the operations, and `packed` keeps the block.
     let report = unsafe { engine.run(ops, options) }.map_err(stalled);
+    packed.copy_time = stopwatch.stop(engine, &report);
     packed.copied(report.as_ref()).map(|()| packed)
 }
 

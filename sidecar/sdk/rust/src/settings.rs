@@ -15,6 +15,17 @@ pub enum Mode {
     Pipelined,
 }
 
+impl Mode {
+    /// The spelling that policies use.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Sync => "sync",
+            Self::Async => "async",
+            Self::Pipelined => "pipelined",
+        }
+    }
+}
+
 /// The settings in force. `None` is the policy's `auto`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -75,6 +86,16 @@ impl Settings {
     /// The mode that `map` uses, with `auto` resolved.
     pub fn map_mode(&self) -> Mode {
         self.mode.unwrap_or(Mode::Pipelined)
+    }
+
+    /// How many calls `map` leaves unanswered.
+    pub fn map_depth(&self) -> usize {
+        match self.map_mode() {
+            Mode::Sync => 1,
+            // One call is copied while the one before is served.
+            Mode::Async => 2,
+            Mode::Pipelined => self.depth(),
+        }
     }
 
     /// The default pipeline window, with `auto` resolved.

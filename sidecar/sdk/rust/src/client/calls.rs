@@ -10,10 +10,12 @@ use memlane_wire::control::{ChannelId, EndpointId};
 use memlane_wire::frame::Signal;
 use slab::Slab;
 
+use super::meter::Meter;
 use super::offload::{Seat, Window};
 use super::routing::Replica;
 use crate::payload::overlap;
 use crate::session::Session;
+use crate::telemetry::CopyTime;
 use crate::transport::{Arena, Link, Packed, Parcel, TICK};
 use crate::{Deadline, Error, ErrorKind, Result};
 
@@ -39,6 +41,7 @@ pub(super) struct NewCall {
     pub(super) copying: Option<Vec<Range<usize>>>,
     pub(super) in_place: bool,
     pub(super) seat: Option<Seat>,
+    pub(super) meter: Meter,
 }
 
 pub(super) struct Slot {
@@ -81,6 +84,8 @@ pub(super) struct Calls {
     /// Calls not yet sent, in order.
     pub(super) outbox: VecDeque<Key>,
     pub(super) last_order: u64,
+    /// How many calls are undecided.
+    pub(super) in_flight: u32,
     /// Where the search for a replica starts, so that equals take turns.
     pub(super) turn: usize,
     /// How many calls have a waker.
@@ -110,6 +115,7 @@ impl Calls {
             slots: Slab::new(),
             outbox: VecDeque::new(),
             last_order: 0,
+            in_flight: 0,
             turn: 0,
             watched: 0,
             to_wake: Vec::new(),
@@ -145,7 +151,9 @@ impl Calls {
     }
 
     #[inline]
-    pub(super) fn add(&mut self, call: NewCall, deadline: Deadline) -> Key {
+    pub(super) fn add(&mut self, mut call: NewCall, deadline: Deadline) -> Key {
+        self.in_flight += 1;
+        call.meter.set_in_flight(self.in_flight);
         self.last_order += 1;
         let key = self.slots.insert(Slot {
             stage: if call.copying.is_some() {
@@ -170,8 +178,14 @@ impl Calls {
     }
 
     /// The engine is done with the call's copy, one way or the other.
-    pub(super) fn copied(&mut self, key: Key, report: &Result<memlane_engine::Report>) {
+    pub(super) fn copied(
+        &mut self,
+        key: Key,
+        report: &Result<memlane_engine::Report>,
+        time: CopyTime,
+    ) {
         let slot = &mut self.slots[key];
+        slot.call.message.copy_time = time;
         (slot.stage, slot.call.copying) = (Stage::Queued, None);
         if let Err(error) = slot.call.message.copied(report.as_ref()) {
             self.decide(key, Err(error));
@@ -184,10 +198,11 @@ impl Calls {
     /// Settles the caller's outcome, unless it already is.
     #[inline]
     fn decide(&mut self, key: Key, outcome: Result<Parcel>) {
-        let slot = &mut self.slots[key];
-        if std::mem::replace(&mut slot.decided, true) {
+        if std::mem::replace(&mut self.slots[key].decided, true) {
             return;
         }
+        self.count(key, &outcome);
+        let slot = &mut self.slots[key];
         slot.outcome = slot.has_handle.then_some(outcome);
         slot.call.seat = None;
         if let Some(waker) = slot.waker.take() {

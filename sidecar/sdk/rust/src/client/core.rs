@@ -7,13 +7,16 @@ use std::time::Duration;
 use memlane_engine::{Op, Polling};
 use memlane_wire::control::{EndpointId, Purpose};
 use memlane_wire::frame::Direction;
+use memlane_wire::tally::Row;
 
 use super::calls::{Calls, Key, NewCall};
+use super::meter::Meter;
 use super::routing::Replica;
 use super::watcher::Watcher;
 use crate::pack::{self, Heading, Plan, Short};
 use crate::session::{Endpoint, Notice, Session, Side, new_endpoint_id};
-use crate::settings::Settings;
+use crate::settings::{Mode, Settings};
+use crate::telemetry::Sampler;
 use crate::transport::{Arena, BLOCK, Ending, Hub, Opening, Packed, State};
 use crate::{CallOptions, Deadline, Error, ErrorKind, Patience, Payload, Result};
 
@@ -30,6 +33,9 @@ pub(super) struct Core {
     pub(super) arena: Arc<Arena>,
     pub(super) watcher: Watcher,
     pub(super) timeout: Duration,
+    sampler: Sampler,
+    /// Counts the calls of `map`.
+    pub(super) mapped: OnceLock<Option<Row>>,
     endpoint: EndpointId,
 }
 
@@ -37,6 +43,7 @@ pub(super) struct Core {
 pub(super) struct Prepared {
     pub(super) message: Packed,
     pub(super) in_place: bool,
+    pub(super) meter: Meter,
     /// The operations, and how many bytes they span.
     pub(super) copies: Option<(Vec<Op>, usize)>,
 }
@@ -68,6 +75,8 @@ impl Core {
             hub,
             arena,
             watcher: Watcher::default(),
+            sampler: Sampler::default(),
+            mapped: OnceLock::new(),
             endpoint,
             timeout: address.timeout,
         });
@@ -118,7 +127,7 @@ impl Core {
         self.hub.update_quietly(|state| {
             state
                 .role
-                .send_short(&mut state.links, &mut short, deadline)
+                .send_short(&mut state.links, &mut short, deadline, &self.sampler)
         })
     }
 
@@ -130,7 +139,7 @@ impl Core {
         payload: &Payload<'_>,
         options: &CallOptions<'_>,
     ) -> Result<Key> {
-        let prepared = self.prepare(operation, payload, options)?;
+        let prepared = self.prepare(operation, payload, options, Mode::Sync)?;
         // SAFETY: the payload is borrowed until this returns.
         let call = unsafe {
             self.copy_now(
@@ -149,6 +158,21 @@ impl Core {
         operation: &str,
         payload: &Payload<'_>,
         options: &CallOptions<'_>,
+        mode: Mode,
+    ) -> Result<Prepared> {
+        let mut prepared = self
+            .try_prepare(operation, payload, options)
+            .inspect_err(|error| self.count_refused(operation, mode, error))?;
+        prepared.meter.set_mode(mode);
+        Ok(prepared)
+    }
+
+    #[inline]
+    fn try_prepare(
+        &self,
+        operation: &str,
+        payload: &Payload<'_>,
+        options: &CallOptions<'_>,
     ) -> Result<Prepared> {
         pack::check_operation(operation)?;
         let metadata = options.encoded_metadata()?;
@@ -161,6 +185,7 @@ impl Core {
         };
         let plan = Plan::new(payload, &self.arena)?;
         let in_place = plan.draft.has_in_place();
+        let meter = Meter::start(self.session.telemetry(), &self.sampler, plan.draft.bytes());
         let (mut message, copies) = match plan.draft.block_len() {
             None => (plan.pack_inline(heading, self.session.engine())?, None),
             Some(len) => {
@@ -175,6 +200,7 @@ impl Core {
         Ok(Prepared {
             message,
             in_place,
+            meter,
             copies,
         })
     }
@@ -193,6 +219,7 @@ impl Core {
         let Prepared {
             mut message,
             in_place,
+            meter,
             copies,
         } = prepared;
         if let Some((ops, len)) = copies {
@@ -210,6 +237,7 @@ impl Core {
         Ok(NewCall {
             message,
             in_place,
+            meter,
             ..NewCall::default()
         })
     }
@@ -329,6 +357,7 @@ impl Endpoint for Core {
                 Notice::Tick(tidy) => {
                     state.role.review_all(None, &state.links);
                     tidy.apply(&self.arena);
+                    state.role.report_levels();
                     state
                         .links
                         .iter()

@@ -3,6 +3,7 @@
 mod call;
 mod calls;
 mod core;
+mod meter;
 mod offload;
 mod pipeline;
 pub mod proxy;

@@ -10,6 +10,8 @@ use super::call::Call;
 use super::calls::{Key, NewCall};
 use super::core::{Core, Prepared};
 use crate::process::lock;
+use crate::settings::Mode;
+use crate::telemetry::Stopwatch;
 use crate::{CallOptions, Payload, Result};
 
 /// A batch stops growing here. Its calls are all sent at its end, so a larger one would only delay them.
@@ -54,7 +56,8 @@ pub(super) fn submit(
         core.session.engine(),
         core.session.settings().overridden(options.overrides()),
     );
-    let prepared = core.prepare(operation, &payload, options)?;
+    let mode = seat.as_ref().map_or(Mode::Async, |_| Mode::Pipelined);
+    let prepared = core.prepare(operation, &payload, options, mode)?;
     let window = seat.as_ref().map(|seat| Arc::clone(&seat.0));
     let deadline = options.patience.deadline;
     let offloaded = |len| engine.offloads(len, &settings.copy_options(engine, len, false));
@@ -63,6 +66,7 @@ pub(super) fn submit(
         Prepared {
             message,
             in_place,
+            meter,
             copies: Some((ops, len)),
         } if offloaded(len) => {
             let alone =
@@ -72,6 +76,7 @@ pub(super) fn submit(
                 in_place,
                 copying: Some(payload.addresses()),
                 seat,
+                meter,
             };
             let key = core.start(call, deadline)?;
             let job = Job {
@@ -109,14 +114,16 @@ pub(super) fn submit(
 
 fn run(core: &Arc<Core>, mut batch: Vec<Job>, window: Option<Arc<Window>>) {
     let options = batch[0].options;
-    let ops = batch
+    let ops: Vec<_> = batch
         .iter_mut()
         .flat_map(|job| std::mem::take(&mut job.ops))
         .collect();
+    let stopwatch = Stopwatch::start(&ops, &options);
     let done = {
         let core = Arc::clone(core);
         move |report: Result<_, _>| {
             let report = report.map_err(crate::transport::stalled);
+            let time = stopwatch.stop(core.session.engine(), &report);
             if let Some(next) = window.as_ref().and_then(|window| window.next_batch()) {
                 run(&core, next, window);
             }
@@ -128,8 +135,10 @@ fn run(core: &Arc<Core>, mut batch: Vec<Job>, window: Option<Arc<Window>>) {
             } else {
                 std::mem::forget(payloads)
             }
-            core.hub
-                .update(|state| keys.iter().for_each(|key| state.role.copied(*key, &report)));
+            core.hub.update(|state| {
+                keys.iter()
+                    .for_each(|key| state.role.copied(*key, &report, time))
+            });
         }
     };
     // SAFETY: `done` keeps the sources alive, and each call's slot keeps its block until `copied`.

@@ -100,21 +100,18 @@ pub struct Map<'a, I> {
     client: &'a Client,
     operation: &'a str,
     payloads: std::iter::Fuse<I>,
-    mode: Mode,
     pipeline: Pipeline,
     calls: VecDeque<Result<Call>>,
 }
 
 impl<'a, I: Iterator> Map<'a, I> {
     pub(super) fn new(client: &'a Client, operation: &'a str, payloads: I) -> Self {
-        let settings = client.settings();
-        let pipeline = client.pipeline(settings.depth());
         Self {
             client,
             operation,
             payloads: payloads.fuse(),
-            mode: settings.map_mode(),
-            pipeline,
+            // The window is this iterator's to keep, since the policy can change it at any time.
+            pipeline: client.pipeline(usize::MAX),
             calls: VecDeque::new(),
         }
     }
@@ -124,19 +121,17 @@ impl<I: Iterator<Item: Into<Payload<'static>>>> Iterator for Map<'_, I> {
     type Item = Result<Message>;
 
     fn next(&mut self) -> Option<Self::Item> {
-        let depth = match self.mode {
-            Mode::Sync => return Some(self.client.call(self.operation, self.payloads.next()?)),
-            // One call is copied while the one before is served.
-            Mode::Async => 2,
-            Mode::Pipelined => self.pipeline.depth(),
-        };
-        while self.calls.len() < depth && !matches!(self.calls.back(), Some(Err(_))) {
+        let settings = self.client.settings();
+        while self.calls.len() < settings.map_depth() && !matches!(self.calls.back(), Some(Err(_)))
+        {
             let Some(payload) = self.payloads.next() else {
                 break;
             };
-            self.calls.push_back(match self.mode {
+            self.client.count_mapped();
+            self.calls.push_back(match settings.map_mode() {
+                Mode::Sync => return Some(self.client.call(self.operation, payload)),
+                Mode::Async => self.client.submit(self.operation, payload),
                 Mode::Pipelined => self.pipeline.submit(self.operation, payload),
-                _ => self.client.submit(self.operation, payload),
             });
         }
         Some(self.calls.pop_front()?.and_then(Call::wait))

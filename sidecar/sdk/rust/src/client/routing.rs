@@ -8,8 +8,10 @@ use memlane_wire::frame::{Direction, Signal};
 use memlane_wire::limits::CALLS_IN_FLIGHT;
 
 use super::calls::{Calls, Key, NewCall, Stage};
+use super::meter::Meter;
 use crate::message::dropped;
 use crate::pack::Short;
+use crate::telemetry::{Rows, Sampler};
 use crate::transport::{Ending, Incoming, Link, Outbound, Role};
 use crate::{Deadline, Delivery, Error, ErrorKind};
 
@@ -23,6 +25,7 @@ pub(super) struct Replica {
     last_order: Option<u64>,
     /// Whether it said that it would stop, so that its end is no surprise.
     announced: bool,
+    pub(super) rows: Rows,
 }
 
 impl Replica {
@@ -33,6 +36,7 @@ impl Replica {
             last_number: 0,
             last_order: None,
             announced: false,
+            rows: Rows::default(),
         }
     }
 
@@ -117,20 +121,26 @@ impl Calls {
         links: &mut [Link<Replica>],
         short: &mut Short<'_>,
         deadline: Deadline,
+        sampler: &Sampler,
     ) -> Option<Key> {
         if !self.outbox.is_empty() || self.ended.is_some() {
             return None;
         }
         let link = &mut links[self.choose(self.last_order + 1, links)?];
         link.pace(short.data.len());
-        let (outbound, replica) = (&link.outbound, &mut link.peer);
-        replica.last_number += 1;
-        short.preface.set_number(replica.last_number);
-        outbound.send_short(&short.preface, short.data);
+        let (telemetry, len) = (self.session.telemetry(), short.data.len());
+        let mut meter = Meter::start(telemetry, sampler, len);
+        link.peer.last_number += 1;
+        short.preface.set_number(link.peer.last_number);
+        short.preface.set_stamp(meter.sending_short(len));
+        link.outbound.send_short(&short.preface, short.data);
 
+        meter.sent(telemetry, link, short.preface.bytes());
+        let replica = &mut link.peer;
         let key = self.add(
             NewCall {
                 message: short.to_packed(),
+                meter,
                 ..NewCall::default()
             },
             deadline,
@@ -251,8 +261,10 @@ impl Role for Calls {
             let more = self.next_ready().is_some();
             let (link, slot) = (&mut links[at], &mut self.slots[key]);
             link.peer.last_number += 1;
-            link.outbound
-                .send(link.peer.last_number, &mut slot.call.message, more);
+            let NewCall { message, meter, .. } = &mut slot.call;
+            meter.sending(message);
+            link.outbound.send(link.peer.last_number, message, more);
+            meter.sent(self.session.telemetry(), link, &message.frame);
             link.peer.unanswered.push_back((link.peer.last_number, key));
             slot.stage = Stage::Sent(link.peer.channel, link.peer.last_number);
             link.pace(slot.call.message.bytes);

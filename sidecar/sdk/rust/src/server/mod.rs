@@ -1,6 +1,7 @@
 //! The serving side.
 
 mod courier;
+mod meter;
 mod request;
 mod requests;
 
@@ -249,7 +250,9 @@ impl Endpoint for Core {
             self.hub.tend();
         }
         self.hub.update(|state| match notice {
-            Notice::Registered(_) => state.role.registered = true,
+            Notice::Registered(service) => {
+                (state.role.service, state.role.registered) = (service, true)
+            }
             Notice::Obstacle(obstacle) => state.role.obstacle = obstacle,
             Notice::Rejected(error) => {
                 (state.role.rejection, state.role.phase) =
@@ -263,7 +266,7 @@ impl Endpoint for Core {
                     self.session.supplier(Purpose::Replies(channel.id)),
                     move || Hub::wake(&hub),
                 );
-                let caller = Caller::new(channel.id, arena);
+                let caller = Caller::new(channel.id, arena, self.session.telemetry());
                 state.add(Opening::new(
                     *channel,
                     socket,
@@ -280,6 +283,7 @@ impl Endpoint for Core {
                     tidy.apply(&link.peer.arena);
                     link.outbound.detach_unused();
                 }
+                state.role.report_levels(&state.links);
             }
             Notice::Channel(..) | Notice::Drain(_) | Notice::Barred(_) => {}
         });

@@ -8,9 +8,11 @@ use memlane_wire::frame::Direction;
 
 use super::Core;
 use super::courier::{self, Parked};
+use super::meter::Receipt;
 use super::requests::{Caller, Desk, Taken};
 use crate::pack::{self, Heading, Plan, Short};
 use crate::process::Local;
+use crate::telemetry::Sent;
 use crate::transport::{BLOCK, Block, Link, Packed, Room, late_for_room, stalled};
 use crate::{
     Buffer, CallOptions, Deadline, EngineChoice, Error, ErrorKind, Message, Payload, Result,
@@ -33,12 +35,14 @@ impl Request {
         Taken {
             parcel,
             desk,
+            receipt,
             alone,
         }: Taken,
     ) -> Option<Self> {
         let (call, deadline) = (parcel.call(), parcel.deadline());
         let duty = Duty {
             desk,
+            receipt,
             call,
             deadline,
             alone,
@@ -96,6 +100,7 @@ pub struct Responder(Local<Duty>);
 
 struct Duty {
     desk: Arc<Desk>,
+    receipt: Receipt,
     call: u64,
     deadline: Deadline,
     alone: bool,
@@ -183,6 +188,7 @@ impl Duty {
             core,
             outbound,
             arena,
+            ..
         } = &*self.desk;
         let Some(mut short) = Short::new(payload, arena, self.heading(&[], 0)) else {
             return false;
@@ -192,7 +198,13 @@ impl Duty {
         self.discharged.set(true);
         core.upgrade()
             .inspect(|core| core.finish(outbound, self.call));
+        self.count(Ok(Sent::inline(short.data.len())));
         true
+    }
+
+    #[inline]
+    fn count(&self, answer: Result<Sent, ErrorKind>) {
+        (self.desk.meter).count(self.desk.outbound.info(), &self.receipt, answer);
     }
 
     fn caller<'a>(&self, links: &'a [Link<Caller>]) -> Option<&'a Caller> {
@@ -207,7 +219,9 @@ impl Duty {
     fn discharge(&self, answer: Option<Result<Packed>>) {
         self.discharged.set(true);
         if let (Some(answer), Ok(core)) = (answer, self.core()) {
+            let sent = answer.as_ref().map(Sent::of).map_err(|error| error.code);
             core.answer(&self.desk.outbound, self.call, answer);
+            self.count(sent);
         }
     }
 
@@ -247,6 +261,7 @@ impl Duty {
         };
         // SAFETY: the operations read the borrowed payload and write `packed`, which spans them.
         unsafe { engine.run(&plan.copies(packed.as_mut_ptr()), &on_cpu) }.map_err(stalled)?;
+        let sent = Sent::parked(plan.draft.bytes());
         let reply = Parked {
             call: self.call,
             deadline: self.deadline,
@@ -255,7 +270,9 @@ impl Duty {
             draft: plan.draft,
             packed,
         };
-        courier::park(&core, &self.desk.outbound, len, reply).map(|()| None)
+        courier::park(&core, &self.desk.outbound, len, reply)?;
+        self.count(Ok(sent));
+        Ok(None)
     }
 
     /// A block for this reply; `None` if it has to wait for room, or behind replies that do.

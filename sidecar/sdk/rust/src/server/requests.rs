@@ -10,7 +10,9 @@ use memlane_wire::limits::CALLS_IN_FLIGHT;
 
 use super::Core;
 use super::courier::Parked;
+use super::meter::{Meter, Receipt};
 use crate::session::Session;
+use crate::telemetry::{Levels, Party, Telemetry};
 use crate::transport::{Arena, Ending, Incoming, Link, Lobby, Outbound, Parcel, Role};
 use crate::{Deadline, Error, ErrorKind};
 
@@ -22,6 +24,7 @@ pub(super) struct Caller {
     channel: ChannelId,
     pub(super) arena: Arc<Arena>,
     desk: Option<Arc<Desk>>,
+    meter: Arc<Meter>,
     queue: VecDeque<Parcel>,
     /// The calls that were taken and have no answer yet, and whether each was cancelled.
     running: Vec<(u64, bool)>,
@@ -31,11 +34,12 @@ pub(super) struct Caller {
 }
 
 impl Caller {
-    pub(super) fn new(channel: ChannelId, arena: Arc<Arena>) -> Self {
+    pub(super) fn new(channel: ChannelId, arena: Arc<Arena>, telemetry: &Arc<Telemetry>) -> Self {
         Self {
             channel,
             arena,
             desk: None,
+            meter: Arc::new(Meter::new(telemetry)),
             queue: VecDeque::new(),
             running: Vec::new(),
             parked: Lobby::default(),
@@ -64,6 +68,7 @@ impl Caller {
             .iter()
             .position(|parcel| parcel.call() == call)
             .and_then(|at| self.queue.remove(at))
+            .inspect(|parcel| self.meter.count_dropped(parcel, ErrorKind::Cancelled))
             .is_some();
         if queued || self.parked.remove(call).is_some() {
             self.finish(call);
@@ -82,6 +87,7 @@ impl Caller {
 pub(super) struct Desk {
     pub(super) core: Weak<Core>,
     pub(super) outbound: Arc<Outbound>,
+    pub(super) meter: Arc<Meter>,
     pub(super) arena: Arc<Arena>,
 }
 
@@ -89,6 +95,7 @@ pub(super) struct Desk {
 pub(super) struct Taken {
     pub(super) parcel: Parcel,
     pub(super) desk: Arc<Desk>,
+    pub(super) receipt: Receipt,
     /// Whether the replica had no other call at the time.
     pub(super) alone: bool,
 }
@@ -104,6 +111,8 @@ pub(super) struct Requests {
     pub(super) core: Weak<Core>,
     session: Arc<Session>,
     endpoint: EndpointId,
+    /// The service's full name, once it is registered.
+    pub(super) service: String,
     pub(super) registered: bool,
     pub(super) obstacle: Option<Error>,
     pub(super) rejection: Option<Error>,
@@ -120,6 +129,7 @@ impl Requests {
             core: Weak::new(),
             session,
             endpoint,
+            service: String::new(),
             registered: false,
             obstacle: None,
             rejection: None,
@@ -154,6 +164,9 @@ impl Requests {
             {
                 let call = parcel.call();
                 if parcel.deadline().has_passed() {
+                    caller
+                        .meter
+                        .count_dropped(&parcel, ErrorKind::DeadlineExceeded);
                     drop(parcel);
                     let message = "the call's deadline passed while it waited for a handler; allow a longer timeout, or add threads or replicas";
                     outbound.fail(call, &Error::new(ErrorKind::DeadlineExceeded, message));
@@ -166,10 +179,12 @@ impl Requests {
                     Arc::new(Desk {
                         core: self.core.clone(),
                         outbound: Arc::clone(outbound),
+                        meter: Arc::clone(&caller.meter),
                         arena: Arc::clone(&caller.arena),
                     })
                 });
                 return Some(Taken {
+                    receipt: caller.meter.take(&parcel, self.load),
                     parcel,
                     desk: Arc::clone(desk),
                     alone: self.load <= 1,
@@ -177,6 +192,19 @@ impl Requests {
             }
         }
         None
+    }
+
+    pub(super) fn report_levels(&self, links: &[Link<Caller>]) {
+        let callers = || links.iter().map(|link| &link.peer);
+        let blocks = callers().map(|caller| caller.arena.largest_free_block());
+        let levels = Levels {
+            active: self.load,
+            queued: callers().map(|caller| caller.queue.len()).sum(),
+            largest_free_block: blocks.max().unwrap_or(0),
+        };
+        if self.registered {
+            (self.session.telemetry()).report(self.endpoint, Party::Server, &self.service, levels);
+        }
     }
 
     /// Whether the replica has stopped, or has drained and now can.

@@ -21,6 +21,7 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use super::{Notice, Session, Shared, Tidy};
 use crate::process::{lock, short_of};
 use crate::transport::{Held, Refusal, TICK};
+use crate::trial::{Schedule, Turn};
 use crate::{Deadline, Error, ErrorKind, Result};
 
 /// How soon to look again for a sidecar that is not there.
@@ -35,6 +36,8 @@ struct Keeper<'a> {
     welcomed: bool,
     absence: Option<Error>,
     next_attempt: Deadline,
+    schedule: Schedule,
+    turn: Turn,
 }
 
 pub(super) fn run(shared: &Shared, session: &Weak<Session>) {
@@ -45,6 +48,8 @@ pub(super) fn run(shared: &Shared, session: &Weak<Session>) {
         welcomed: false,
         absence: None,
         next_attempt: Deadline::now(),
+        schedule: Schedule::default(),
+        turn: Schedule::default().at(Deadline::now()),
     };
     let mut buffer = vec![0; CONTROL_BYTES];
     let mut next_tick = Deadline::after(TICK);
@@ -55,11 +60,15 @@ pub(super) fn run(shared: &Shared, session: &Weak<Session>) {
                 Err(why) => keeper.disconnect(why),
             }
         }
+        let due = next_tick.min(keeper.turn.until);
         keeper.sleep(if keeper.socket.is_some() {
-            next_tick
+            due
         } else {
-            next_tick.min(keeper.next_attempt)
+            due.min(keeper.next_attempt)
         });
+        if keeper.turn.until.has_passed() {
+            keeper.take_turn();
+        }
         if let Err(why) = keeper.read(&mut buffer) {
             keeper.disconnect(why);
         }
@@ -70,9 +79,12 @@ pub(super) fn run(shared: &Shared, session: &Weak<Session>) {
                 Tidy::Nothing
             };
             keeper.notify(None, || Notice::Tick(tidy));
+            shared.telemetry.publish_levels();
+            shared.telemetry.enter(keeper.turn.arm);
             next_tick = Deadline::after(TICK);
         }
     }
+    shared.telemetry.enter(None);
     shared.edit(|record| {
         record.disconnected(Error::new(ErrorKind::Unavailable, "the session has ended"))
     });
@@ -173,12 +185,23 @@ impl Keeper<'_> {
         self.shared.edit(|record| record.connected(socket));
     }
 
-    fn apply_settings(&self, settings: serde_json::Value) {
+    /// Puts in force what the schedule has for this moment.
+    fn take_turn(&mut self) {
+        let turn = self.schedule.at(Deadline::now());
+        let last = std::mem::replace(&mut self.turn, turn);
+        *lock(&self.shared.settings) = turn.settings;
+        self.shared.telemetry.enter(turn.arm);
+        if turn.settings.polling != last.settings.polling {
+            self.shared.settings_revision.fetch_add(1, Relaxed);
+            self.notify(None, || Notice::Tick(Tidy::Nothing));
+        }
+    }
+
+    fn apply_settings(&mut self, settings: serde_json::Value) {
         match serde_json::from_value(settings) {
-            Ok(settings) => {
-                let mut current = lock(&self.shared.settings);
-                *current = settings;
-                self.shared.settings_revision.fetch_add(1, Relaxed);
+            Ok(schedule) => {
+                self.schedule = schedule;
+                self.take_turn();
             }
             Err(error) => {
                 tracing::warn!(%error, "keeping the settings in force: this SDK is too old for the sidecar's")
@@ -247,6 +270,12 @@ impl Keeper<'_> {
     fn disconnect(&mut self, why: Error) {
         // Closed clients and leftover views keep the session, and need no sidecar.
         let in_use = !lock(&self.shared.record).endpoints(None).is_empty();
+        if self.welcomed {
+            self.shared.telemetry.reset();
+            // Nobody is left to judge a trial.
+            self.schedule.trial = None;
+            self.take_turn();
+        }
         if std::mem::take(&mut self.welcomed) && in_use {
             tracing::warn!(%why, "lost the sidecar; open shared channels carry on");
         }

@@ -20,6 +20,7 @@ use rustix::event::{EventfdFlags, eventfd};
 
 use crate::process::{Local, PerProcess, lock, short_of, spawn};
 use crate::settings::Settings;
+use crate::telemetry::Telemetry;
 use crate::transport::{Arena, Ending, Grant, Ledger, Refusal, Supplier};
 use crate::{Error, ErrorKind, Result};
 use record::Record;
@@ -74,6 +75,7 @@ struct Shared {
     socket: PathBuf,
     dial: Option<Dial>,
     engine: Engine,
+    telemetry: Arc<Telemetry>,
     settings: Mutex<Settings>,
     settings_revision: AtomicU64,
     record: Mutex<Record>,
@@ -134,10 +136,16 @@ impl Session {
     pub(crate) fn start(socket: &Path, engine: Engine, dial: Option<Dial>) -> Result<Arc<Self>> {
         let wake = LocalFd::open(|| eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK))
             .map_err(|error| short_of("a descriptor", &error))?;
+        // The sidecar's own clients pass on calls that are counted elsewhere.
+        let telemetry = Arc::new(match dial {
+            Some(_) => Telemetry::new(None),
+            None => Telemetry::from_env(),
+        });
         let shared = Arc::new(Shared {
             socket: socket.into(),
             dial,
             engine,
+            telemetry,
             settings: Mutex::default(),
             settings_revision: AtomicU64::new(0),
             record: Mutex::default(),
@@ -161,11 +169,16 @@ impl Session {
     }
 
     #[inline]
+    pub(crate) fn telemetry(&self) -> &Arc<Telemetry> {
+        &self.shared.telemetry
+    }
+
+    #[inline]
     pub(crate) fn settings(&self) -> Settings {
         *lock(&self.shared.settings)
     }
 
-    /// A number that changes after the settings have.
+    /// A number that changes after the way to wait has.
     #[inline]
     pub(crate) fn settings_revision(&self) -> u64 {
         self.shared.settings_revision.load(Relaxed)

@@ -282,6 +282,16 @@ impl Arena {
         (addresses.end <= block.addresses().end).then_some(block)
     }
 
+    /// The largest block that needs no new segment.
+    pub(crate) fn largest_free_block(&self) -> usize {
+        let state = lock(&self.state);
+        let usable = state.regions.iter().filter(|region| !region.retired);
+        usable
+            .map(|region| region.free.largest())
+            .max()
+            .unwrap_or(0)
+    }
+
     /// Writes nothing new in these segments, because a peer that left can still read them.
     pub fn retire(&self, handles: &[Handle]) {
         lock(&self.state).retire(|handle| handles.contains(&handle));

@@ -20,7 +20,7 @@ use crate::process::{lock, short_of};
 use crate::{Deadline, Result};
 
 /// Covers a peer's copy of a few MiB, and costs about ten wake-ups when it is wasted.
-const SPIN_BUDGET: Duration = Duration::from_micros(200);
+pub const SPIN_BUDGET: Duration = Duration::from_micros(200);
 /// Looks at the rings between looks at the clock; a few microseconds' worth.
 const SPINS_PER_ROUND: u32 = 128;
 const ROUNDS_PER_YIELD: u32 = 16;

@@ -14,7 +14,7 @@ mod parcel;
 
 pub use arena::{Arena, Block, Grant, Refusal, Room, Supplier};
 pub use held::{Held, Ledger};
-pub use hub::{Hub, Role, State};
+pub use hub::{Hub, Role, SPIN_BUDGET, State};
 pub use inbound::Incoming;
 pub use link::{Ending, Link, Opening};
 pub use lobby::Lobby;

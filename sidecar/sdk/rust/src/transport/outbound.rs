@@ -20,6 +20,7 @@ use rustix::net::Shutdown;
 use super::{Block, Held};
 use crate::Error;
 use crate::process::lock;
+use crate::telemetry::CopyTime;
 
 /// The packets on a channel's socket. `RING` and `ATTACH` come with a descriptor.
 pub(super) mod packet {
@@ -62,6 +63,8 @@ pub struct Packed {
     pub journey: Journey,
     /// The size of its payload.
     pub bytes: usize,
+    /// How long its copy took.
+    pub copy_time: CopyTime,
 }
 
 impl Packed {

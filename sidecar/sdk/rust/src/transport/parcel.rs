@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use memlane_wire::Violation;
 use memlane_wire::control::ChannelInfo;
-use memlane_wire::frame::{Direction, Envelope, Extent, Journey, Layout, Signal};
+use memlane_wire::frame::{self, Direction, Envelope, Extent, Journey, Layout, Signal, Stamp};
 
 use super::{Held, Outbound};
 use crate::Deadline;
@@ -90,6 +90,16 @@ impl Parcel {
         self.0.layout.operation(&self.0.frame)
     }
 
+    #[inline]
+    pub(crate) fn operation_bytes(&self) -> &[u8] {
+        frame::operation(&self.0.frame)
+    }
+
+    #[inline]
+    pub(crate) fn stamp(&self) -> Stamp {
+        frame::stamp(&self.0.frame)
+    }
+
     pub(crate) fn metadata(&self) -> &[u8] {
         self.0.layout.metadata(&self.0.frame)
     }
@@ -160,6 +170,7 @@ impl Parcel {
         let mut copy = envelope.encode();
         let start = copy.len() - inline.len();
         copy[start..].copy_from_slice(inline);
+        frame::set_stamp(&mut copy, self.stamp());
         copy
     }
 }
