@@ -2,6 +2,8 @@
 
 package admin
 
+import "time"
+
 type Account string
 
 const AccountReplies Account = "replies"
@@ -312,6 +314,41 @@ type EngineStatus struct {
 
 	// The instruction that polling uses.
 	WaitInstruction WaitInstruction `json:"waitInstruction"`
+}
+
+type ExportProtocol string
+
+const ExportProtocolGrpc ExportProtocol = "grpc"
+const ExportProtocolHttpProtobuf ExportProtocol = "http/protobuf"
+
+type ExportState string
+
+const ExportStateFailing ExportState = "failing"
+const ExportStateWaiting ExportState = "waiting"
+const ExportStateWorking ExportState = "working"
+
+// The push to the user's collector.
+type ExportStatus struct {
+	// The collector's scheme, host and port.
+	Endpoint string `json:"endpoint"`
+
+	// Exports that it took.
+	Exports int `json:"exports"`
+
+	// Exports that it did not.
+	Failures int `json:"failures"`
+
+	// When it last took one, in RFC 3339.
+	LastExport *string `json:"lastExport,omitempty,omitzero"`
+
+	// Why the latest export failed, and the remedy.
+	Problem *string `json:"problem,omitempty,omitzero"`
+
+	// How it is spoken to.
+	Protocol ExportProtocol `json:"protocol"`
+
+	// How the latest export went.
+	State ExportState `json:"state"`
 }
 
 // The body of every answer that is not a success.
@@ -708,6 +745,19 @@ type RefusedPolicy struct {
 	Pod string `json:"pod"`
 }
 
+// What `PUT /v1/tuning` answers a list of: a workload that keeps the tuning it
+// had.
+type RefusedTuning struct {
+	// What is wrong with its entry.
+	Error string `json:"error"`
+
+	// The workload's namespace.
+	Namespace string `json:"namespace"`
+
+	// The workload.
+	Workload string `json:"workload"`
+}
+
 type Remote string
 
 const RemoteFallback Remote = "fallback"
@@ -814,6 +864,9 @@ type Status struct {
 	// Where applications connect.
 	Socket string `json:"socket"`
 
+	// Where its metrics go.
+	Telemetry TelemetryStatus `json:"telemetry"`
+
 	// How long it has run.
 	UptimeSeconds int `json:"uptimeSeconds"`
 
@@ -824,6 +877,21 @@ type Status struct {
 	Workloads []WorkloadStatus `json:"workloads"`
 }
 
+// Where the node's metrics go.
+type TelemetryStatus struct {
+	// The push to the user's collector, if there is one.
+	Export *ExportStatus `json:"export,omitempty,omitzero"`
+
+	// Workloads with more series than are kept apart, as `namespace/name`.
+	Overflowing []string `json:"overflowing"`
+
+	// The address that Prometheus can scrape, if there is one.
+	Prometheus *string `json:"prometheus,omitempty,omitzero"`
+
+	// Settings that could not be followed, each with its remedy.
+	Warnings []string `json:"warnings"`
+}
+
 // Calls and their answers, as their senders counted them.
 type Traffic struct {
 	// From server to client.
@@ -831,6 +899,66 @@ type Traffic struct {
 
 	// From client to server.
 	Requests Flow `json:"requests"`
+}
+
+// A candidate that takes turns with the current settings.
+type Trial struct {
+	// The keys that differ from the tuned ones. `auto` is the calibrated default.
+	Candidate Tunables `json:"candidate"`
+
+	// When it ends by itself, in UTC, at most an hour ahead.
+	ExpiresAt time.Time `json:"expiresAt"`
+
+	// Labels its metrics. The same id goes on with the same counts.
+	ID string `json:"id"`
+
+	// The candidate has one slice in every round(1/share): 0.02 to 0.5.
+	Share float64 `json:"share"`
+
+	// The length of a slice in milliseconds: 10 to 10000, and 100 if left out.
+	SliceMs *int `json:"sliceMs,omitempty,omitzero"`
+}
+
+// The keys under `polling` that the tuner may choose.
+type TunablePolling struct {
+	// The share of a copy's predicted time that is slept.
+	DeferFraction interface{} `json:"deferFraction,omitempty,omitzero"`
+
+	// How long a wait spins before it blocks.
+	SpinBudget interface{} `json:"spinBudget,omitempty,omitzero"`
+
+	// Whether to spin, block, or do one after the other.
+	Strategy *PollingStrategy `json:"strategy,omitempty,omitzero"`
+}
+
+// The policy keys that the tuner may choose, in a policy's own syntax.
+type Tunables struct {
+	// Whether a copy leaves its data in the cache.
+	CacheInjection *CacheInjection `json:"cacheInjection,omitempty,omitzero"`
+
+	// CPU threads that share one copy.
+	CopyThreads interface{} `json:"copyThreads,omitempty,omitzero"`
+
+	// What copies.
+	Engine *EngineChoice `json:"engine,omitempty,omitzero"`
+
+	// How `map` sends.
+	Mode *Mode `json:"mode,omitempty,omitzero"`
+
+	// Smaller copies stay on the calling thread.
+	OffloadThreshold interface{} `json:"offloadThreshold,omitempty,omitzero"`
+
+	// Calls left unanswered in pipelined mode.
+	PipelineDepth interface{} `json:"pipelineDepth,omitempty,omitzero"`
+
+	// How to wait.
+	Polling *TunablePolling `json:"polling,omitempty,omitzero"`
+}
+
+// The body of `PUT /v1/tuning`, which replaces the last one.
+type Tuning struct {
+	// The workloads that are tuned or on trial.
+	Workloads []WorkloadTuning `json:"workloads"`
 }
 
 type WaitInstruction string
@@ -866,5 +994,20 @@ type WorkloadStatus struct {
 	Traffic Traffic `json:"traffic"`
 
 	// The calling workload.
+	Workload string `json:"workload"`
+}
+
+// What the tuner asks for one workload.
+type WorkloadTuning struct {
+	// The workload's namespace.
+	Namespace string `json:"namespace"`
+
+	// Other values, to try on a share of its time.
+	Trial *Trial `json:"trial,omitempty,omitzero"`
+
+	// Values for the keys that its policy leaves on `auto`.
+	Tuned *Tunables `json:"tuned,omitempty,omitzero"`
+
+	// The workload.
 	Workload string `json:"workload"`
 }

@@ -1,5 +1,6 @@
 //! The command line.
 
+use std::net::SocketAddr;
 use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
@@ -66,6 +67,9 @@ pub struct Serve {
     /// With local identity, more users that may connect
     #[arg(long, value_name = "UID", value_delimiter = ',')]
     pub allow_uid: Vec<u32>,
+    /// Where Prometheus can scrape /metrics, such as 127.0.0.1:9464. OTLP follows the OTEL_* variables
+    #[arg(long, value_name = "ADDRESS:PORT")]
+    pub prometheus: Option<SocketAddr>,
     /// Start as root, take over the sockets' and the state's directories, then run as this uid
     #[arg(long, value_name = "UID", value_parser = clap::value_parser!(u32).range(1..i64::from(u32::MAX)))]
     pub user: Option<u32>,

@@ -25,6 +25,7 @@ mod quantity;
 mod relay;
 mod self_test;
 mod serve;
+mod telemetry;
 
 use std::ffi::OsString;
 use std::io::Write;

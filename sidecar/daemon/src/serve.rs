@@ -20,6 +20,9 @@ use crate::listen::{Audience, listen};
 use crate::node::SharedNode;
 use crate::policy::{self, Policies, Policy};
 use crate::pool::Pool;
+use crate::telemetry::push::Pusher;
+use crate::telemetry::variables::Variables;
+use crate::telemetry::{Reporter, prometheus};
 use crate::{RELEASE, calibration, connection, privileges};
 
 /// Threads that allocate pages or calibrate. They start on demand and end when idle.
@@ -96,10 +99,18 @@ async fn serve(flags: &Serve, policy: Policy) -> Result<(), Box<dyn std::error::
     let (node, upkeep) = SharedNode::start(broker, pool, engine.clone(), calibration)?;
     let gate = Arc::new(Gate::new(flags.identity, &flags.allow_uid));
     let bridge = Bridge::start(flags, doors, &node, engine.clone())?;
+    let variables = Variables::from_env();
+    let reporter = Reporter::new(node.clone(), engine.clone(), &variables);
+    if let Some(address) = flags.prometheus {
+        prometheus::start(address, Arc::clone(&reporter)).await?;
+    }
+    let start = |export| Pusher::start(export, Arc::clone(&reporter));
+    let pusher = variables.export.map(start).transpose()?;
     let admin = Arc::new(Admin::new(
         node.clone(),
         Arc::clone(&bridge.context),
         Arc::clone(&gate),
+        reporter,
         engine,
         &socket,
         state_dir,
@@ -127,6 +138,9 @@ async fn serve(flags: &Serve, policy: Policy) -> Result<(), Box<dyn std::error::
         Err(error) = upkeep => return Err(error.into()),
     };
     tracing::info!("stopping at {cause}; shared channels carry on");
+    if let Some(pusher) = pusher {
+        pusher.finish().await;
+    }
     Ok(())
 }
 

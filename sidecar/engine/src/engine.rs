@@ -122,6 +122,18 @@ impl Engine {
         bytes <= self.0.tuning.cache_crossover()
     }
 
+    /// How long the calibration says that a copy of `bytes` takes, if it goes as `report` did.
+    pub fn predict(&self, bytes: usize, report: &Report) -> Option<std::time::Duration> {
+        let path = match report.engine {
+            EngineKind::Cpu if report.injected && report.threads == 1 => Path::Cached,
+            EngineKind::Cpu if report.threads == 1 => Path::Streaming,
+            EngineKind::Cpu => Path::Workers,
+            EngineKind::Dsa | EngineKind::DsaModel => self.0.dsa.ready().ok()?,
+            EngineKind::Gpu => return None,
+        };
+        Some(self.0.tuning.predict(path, bytes))
+    }
+
     /// Runs a job and returns when it is done. The calling thread is one of those that copy.
     ///
     /// # Safety

@@ -49,3 +49,4 @@ pub use op::{Dim, Op, Outcome, Width};
 pub use options::{EngineChoice, Options, Polling, Strategy, UnknownEngine};
 pub use report::{EngineKind, Error, Fallback, Report};
 pub use status::{CpuStatus, EngineStatus};
+pub use wait::DEFER_FRACTION;

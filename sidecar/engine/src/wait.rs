@@ -8,7 +8,8 @@ use rustix::thread::futex;
 use crate::monitor::WaitInstruction;
 use crate::{Polling, Strategy};
 
-const DEFER_FRACTION: f64 = 0.9;
+/// The share of a predicted time that a hybrid wait sleeps through, unless the policy says.
+pub const DEFER_FRACTION: f64 = 0.9;
 /// Unless the policy sets a budget, polling lasts this long past the predicted completion.
 const POLL_PAST_PREDICTION: Duration = Duration::from_micros(50);
 /// A device raises no interrupt for user space, so blocking on one is a series of naps.

@@ -226,6 +226,8 @@ pub enum ToSidecar {
     /// Views keep a peer's segment, attached, mapped here after its channel has let go of it. Also
     /// sent while presenting.
     Hold { handle: Handle },
+    /// Presents the page that this process counts in, attached; see [`tally`](crate::tally).
+    Tally,
     /// Nothing more is presented.
     Presented,
     /// Asks for a segment of `wanted` bytes, or as much as fits, but at least `needed`. Answered by

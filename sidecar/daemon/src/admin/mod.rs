@@ -1,6 +1,8 @@
 //! The admin API: JSON over HTTP, on a Unix socket that only the sidecar's user and root may use.
 
+mod metrics;
 mod policies;
+mod tuning;
 
 use std::collections::BTreeSet;
 use std::convert::Infallible;
@@ -28,6 +30,7 @@ use crate::identity::Gate;
 use crate::names::{self, Qualified};
 use crate::node::SharedNode;
 use crate::policy::Policy;
+use crate::telemetry::Reporter;
 use crate::{RELEASE, bridge, calibration};
 
 const QUEUE_WATCH: Duration = Duration::from_secs(2);
@@ -36,6 +39,7 @@ pub struct Admin {
     node: SharedNode,
     bridge: Arc<bridge::Context>,
     gate: Arc<Gate>,
+    reporter: Arc<Reporter>,
     engine: Engine,
     socket: String,
     state_dir: Option<PathBuf>,
@@ -66,6 +70,7 @@ impl Admin {
         node: SharedNode,
         bridge: Arc<bridge::Context>,
         gate: Arc<Gate>,
+        reporter: Arc<Reporter>,
         engine: Engine,
         socket: &std::path::Path,
         state_dir: Option<PathBuf>,
@@ -80,6 +85,7 @@ impl Admin {
             node,
             bridge,
             gate,
+            reporter,
             engine,
             socket,
             state_dir,
@@ -132,6 +138,12 @@ impl Admin {
                     .delete(policies::delete_policy),
             )
             .route("/v1/policies/pods", put(policies::put_pods))
+            .route("/v1/policies/check", post(policies::check_policy))
+            .route(
+                "/v1/tuning",
+                get(tuning::get_tuning).put(tuning::put_tuning),
+            )
+            .route("/v1/metrics", get(metrics::get_metrics))
             .route("/v1/remote-services", put(put_remote_services))
             .route("/v1/identities", get(watch_identities))
             .route("/v1/identities/{id}", put(answer_identity))
@@ -196,6 +208,7 @@ async fn status(State(admin): Context) -> Answer<Json<Status>> {
     let engine = admin.engine.clone();
     let engine = off_loop(move || engine.status()).await?;
     let bridge = admin.bridge.status();
+    let telemetry = admin.reporter.status();
     Ok(Json(admin.node.with(|node| Status {
         version: RELEASE.to_owned(),
         protocol: memlane_wire::control::VERSIONS.newest,
@@ -213,6 +226,7 @@ async fn status(State(admin): Context) -> Answer<Json<Status>> {
         engine,
         calibration: node.calibration().0.clone(),
         calibration_source: node.calibration().1,
+        telemetry,
     })))
 }
 

@@ -61,6 +61,11 @@ pub(super) async fn reset_default(State(admin): Context) -> StatusCode {
     StatusCode::NO_CONTENT
 }
 
+/// Reads a policy as a `PUT` would, and stores nothing.
+pub(super) async fn check_policy(body: Bytes) -> Answer<Json<Policy>> {
+    read_policy(&body).map(Json)
+}
+
 type WorkloadPath = Path<(String, String)>;
 
 fn workload_at(Path((namespace, name)): WorkloadPath) -> Answer<Qualified> {

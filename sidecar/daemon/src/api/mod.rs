@@ -3,11 +3,13 @@
 #[cfg(test)]
 mod schema;
 mod status;
+mod telemetry;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use self::status::*;
+pub use self::telemetry::*;
 use crate::policy::Policy;
 
 /// Calls and their answers, as their senders counted them.

@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 use super::{
     Failure, IdentityAnswer, IdentityQuestion, PolicyList, RefusedPolicy, RemoteServices, Status,
 };
+use crate::policy::{RefusedTuning, Tuning};
 
 const PATH: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/admin.schema.json");
 
@@ -56,6 +57,8 @@ fn generate() -> String {
     generator.subschema_for::<IdentityAnswer>();
     generator.subschema_for::<RemoteServices>();
     generator.subschema_for::<RefusedPolicy>();
+    generator.subschema_for::<Tuning>();
+    generator.subschema_for::<RefusedTuning>();
     generator.subschema_for::<Failure>();
     let schema = json!({
         "$schema": "https://json-schema.org/draft/2020-12/schema",

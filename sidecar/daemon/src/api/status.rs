@@ -6,7 +6,7 @@ use memlane_engine::{Calibration, EngineStatus};
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::Traffic;
+use super::{TelemetryStatus, Traffic};
 
 /// Everything that a sidecar knows about its node.
 #[derive(Debug, Serialize, JsonSchema)]
@@ -44,6 +44,8 @@ pub struct Status {
     pub calibration: Calibration,
     /// Where the calibration came from.
     pub calibration_source: CalibrationSource,
+    /// Where its metrics go.
+    pub telemetry: TelemetryStatus,
 }
 
 /// The bridge between shared memory and the network.

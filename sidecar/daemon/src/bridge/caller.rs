@@ -310,6 +310,7 @@ impl Upload<'_> {
             },
             journey,
             bytes: bytes + if spills { manifest.len() } else { 0 },
+            ..Packed::default()
         })
     }
 }

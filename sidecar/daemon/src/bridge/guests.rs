@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use memlane::proxy::{Forwarded, Proxy};
+use memlane::telemetry::Telemetry;
 use memlane::transport::{Packed, RETRY, Room};
 use memlane::{Deadline, Error, ErrorKind, Identity};
 use memlane_engine::Engine;
@@ -134,9 +135,9 @@ impl Guests {
             let oldest = oldest.0.clone();
             table.remove(&oldest);
         }
-        let patience = match visit.origin {
-            Origin::Gateway => REPLICA_PATIENCE,
-            Origin::Peer { .. } => PEER_PATIENCE,
+        let (patience, telemetry) = match visit.origin {
+            Origin::Gateway => (REPLICA_PATIENCE, Telemetry::of_gateway()),
+            Origin::Peer { .. } => (PEER_PATIENCE, Telemetry::off()),
         };
         let (node, runtime) = (self.node.clone(), self.node_runtime.clone());
         let (caller, origin) = (visit.caller.clone(), visit.origin);
@@ -146,7 +147,13 @@ impl Guests {
             Ok(near)
         };
         let service = visit.service.to_string();
-        let proxy = Arc::new(Proxy::open(&service, patience, self.engine.clone(), dial)?);
+        let proxy = Arc::new(Proxy::open(
+            &service,
+            patience,
+            self.engine.clone(),
+            telemetry,
+            dial,
+        )?);
         if table.is_empty() {
             tokio::spawn(close_idle(Arc::clone(&self.table)));
         }

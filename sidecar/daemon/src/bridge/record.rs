@@ -161,6 +161,7 @@ impl Arrival {
                 in_flight: None,
             },
             journey,
+            ..Packed::default()
         })
     }
 }

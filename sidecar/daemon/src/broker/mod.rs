@@ -196,7 +196,7 @@ impl Broker {
                 .iter()
                 .map(|(id, process)| (*id, &process.member));
             members
-                .map(|(id, m)| (id, broker.policy(&m.identity).settings_json()))
+                .map(|(id, m)| (id, serde_json::json!(broker.policies.schedule(&m.identity))))
                 .collect()
         };
         let before = settings(self);
@@ -220,7 +220,7 @@ impl Broker {
             .is_some_and(|process| process.presenting)
     }
 
-    fn member(&self, process: ProcessId) -> Option<&Member> {
+    pub fn member(&self, process: ProcessId) -> Option<&Member> {
         self.processes.get(&process).map(|process| &process.member)
     }
 

@@ -197,7 +197,7 @@ impl Node {
         let mut workload = DefaultHasher::new();
         (&identity.namespace, &identity.workload).hash(&mut workload);
         Sender {
-            settings: self.broker.policy(identity).settings(),
+            schedule: self.broker.policies().schedule(identity),
             tenant: workload.finish(),
         }
     }

@@ -24,9 +24,10 @@ use crate::bridge::Outbound;
 use crate::broker::{Broker, Effect, Member, Origin, ProcessId, RemoteReplicas, SegmentId};
 use crate::connection::{Outbox, register};
 use crate::notice::Notice;
-use crate::policy::Policies;
+use crate::policy::{Policies, Tunings};
 use crate::pool::{Pool, Watch, Watcher};
 use crate::relay::{self, Relay};
+use crate::telemetry::Telemetry;
 
 pub struct Node {
     broker: Broker,
@@ -35,6 +36,7 @@ pub struct Node {
     watches: BTreeMap<Watch, SegmentId>,
     outboxes: HashMap<ProcessId, Outbox>,
     meters: Meters,
+    telemetry: Telemetry,
     engine: Engine,
     calibration: (Calibration, CalibrationSource),
     relay: Relay,
@@ -70,6 +72,7 @@ impl SharedNode {
             watches: BTreeMap::new(),
             outboxes: HashMap::new(),
             meters: Meters::default(),
+            telemetry: Telemetry::default(),
             engine,
             calibration,
             relay,
@@ -138,7 +141,7 @@ impl Node {
             version: member.version,
             release: RELEASE.to_owned(),
             identity: member.identity.clone(),
-            settings: self.broker.policy(&member.identity).settings_json(),
+            settings: serde_json::json!(self.broker.policies().schedule(&member.identity)),
             calibration: serde_json::json!(self.calibration.0),
         };
         let process = self.broker.join(member)?;
@@ -149,6 +152,7 @@ impl Node {
 
     pub fn disconnect(&mut self, process: ProcessId) {
         self.outboxes.remove(&process);
+        self.telemetry.detach(process);
         self.broker.disconnect(process, Instant::now());
     }
 
@@ -189,6 +193,14 @@ impl Node {
                     self.broker.hold(process, handle, id);
                 }
             }
+            ToSidecar::Tally => {
+                if let Some(Member { identity, .. }) = self.broker.member(process)
+                    && let Err(error) = self.telemetry.attach(process, identity, attached()?)
+                {
+                    let pod = &identity.pod;
+                    (self.failures).raise(format!("the counters of {pod} are left out: {error}"));
+                }
+            }
             ToSidecar::Presented => self.broker.presented(process, now),
             ToSidecar::Allocate {
                 handle,
@@ -218,6 +230,15 @@ impl Node {
         let outcome = self.broker.edit_policies(Instant::now(), edit);
         self.update_relay();
         outcome
+    }
+
+    pub fn set_tunings(&mut self, tunings: Tunings) {
+        self.telemetry.follow(&tunings);
+        self.edit_policies(|policies| policies.tunings = tunings);
+    }
+
+    pub fn telemetry(&self) -> &Telemetry {
+        &self.telemetry
     }
 
     pub fn set_remote_replicas(&mut self, replicas: RemoteReplicas) {

@@ -41,9 +41,4 @@ impl Policy {
             },
         }
     }
-
-    /// The settings as the set-up protocol carries them.
-    pub fn settings_json(&self) -> serde_json::Value {
-        serde_json::json!(self.settings())
-    }
 }

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use memlane::Error;
 use memlane::transport::{Arena, Block, Loan, Lobby, Outbound, Packed, Parcel, stalled};
+use memlane::{Deadline, Error};
 use memlane_engine::{Engine, Op, Report};
 
 use super::Sender;
@@ -87,9 +87,7 @@ impl Flow {
             };
             let (snapshot, ops) = plan(source, block);
             let bytes = snapshot.copy.bytes;
-            let settings = self
-                .sender
-                .settings
+            let settings = (self.sender.schedule.at(Deadline::now()).settings)
                 .overridden(snapshot.copy.journey.overrides);
             let mut options = settings.copy_options(engine, bytes, read_next);
             options.tenant = self.sender.tenant;

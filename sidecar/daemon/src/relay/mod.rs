@@ -16,8 +16,8 @@ use std::thread;
 use std::time::Duration;
 
 use memlane::Deadline;
-use memlane::settings::Settings;
 use memlane::transport::{BLOCK, Ending, Hub, Opening, TICK, cancelled};
+use memlane::trial::Schedule;
 use memlane_engine::Engine;
 use memlane_wire::control::{ChannelId, ChannelInfo, Handle, NoRoom};
 use memlane_wire::frame::Direction;
@@ -39,7 +39,7 @@ pub struct End {
 /// How the copies of one peer's payloads are made.
 #[derive(Clone, Copy)]
 pub struct Sender {
-    pub settings: Settings,
+    pub schedule: Schedule,
     /// Its workload, which gets a fair share of the engine.
     pub tenant: u64,
 }

@@ -9,3 +9,5 @@ mod replicas;
 mod rig;
 #[path = "../support/mod.rs"]
 mod support;
+mod telemetry;
+mod tuning;

@@ -175,7 +175,13 @@ fn a_server_moves_away_and_back_under_load_and_each_call_runs_once() {
     };
     let await_calls = |delivery| {
         SEEN.lock().unwrap().clear();
-        let count = || SEEN.lock().unwrap().iter().filter(|it| **it == delivery).count();
+        let count = || {
+            SEEN.lock()
+                .unwrap()
+                .iter()
+                .filter(|it| **it == delivery)
+                .count()
+        };
         eventually("calls take the new way", || count() >= 20);
     };
 
@@ -187,7 +193,9 @@ fn a_server_moves_away_and_back_under_load_and_each_call_runs_once() {
         std::thread::spawn(move || {
             while !STOP.load(Relaxed) {
                 let number = NEXT.fetch_add(1, Relaxed);
-                let reply = client.call_with("run", vec![number; len], patiently()).unwrap();
+                let reply = client
+                    .call_with("run", vec![number; len], patiently())
+                    .unwrap();
                 assert_eq!(reply.data().unwrap().to_vec::<i64>(), [number]);
                 SEEN.lock().unwrap().push(reply.path().delivery);
                 std::thread::sleep(Duration::from_millis(1));

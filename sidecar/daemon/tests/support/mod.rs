@@ -1,6 +1,8 @@
 //! Runs the real sidecar for a test, in a directory of its own.
 #![allow(dead_code, reason = "each test program uses a part")]
 
+pub mod metrics;
+
 use std::io::{BufRead, BufReader, Read, Write};
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
@@ -40,6 +42,7 @@ pub fn command(directory: &Path, flags: &[impl AsRef<str>]) -> Command {
         .env("MEMLANE_SOCKET", directory.join("memlane.sock"))
         .env("XDG_STATE_HOME", directory)
         .env_remove("MEMLANE_ADMIN_SOCKET")
+        .env("OTEL_SDK_DISABLED", "true")
         .current_dir(directory)
         .args(["--exit-with-stdin", "--log", "warn"])
         .args(&flags);

@@ -37,6 +37,8 @@ mod session;
 pub mod settings;
 #[doc(hidden)]
 pub mod telemetry;
+#[cfg(feature = "opentelemetry")]
+mod trace;
 #[doc(hidden)]
 pub mod transport;
 #[doc(hidden)]

@@ -87,6 +87,8 @@ pub struct CallOptions<'a> {
     metadata: &'a [(&'a str, &'a str)],
     engine: Option<EngineChoice>,
     cache_injection: Option<bool>,
+    #[cfg(feature = "opentelemetry")]
+    pub(crate) trace_context: Option<&'a opentelemetry::Context>,
 }
 
 impl<'a> CallOptions<'a> {
@@ -138,11 +140,21 @@ impl<'a> CallOptions<'a> {
 
     #[inline]
     pub(crate) fn has_metadata(&self) -> bool {
+        #[cfg(feature = "opentelemetry")]
+        if self.trace_context.is_some() {
+            return true;
+        }
         !self.metadata.is_empty()
     }
 
     #[inline]
     pub(crate) fn encoded_metadata(&self) -> Result<Vec<u8>> {
+        #[cfg(feature = "opentelemetry")]
+        if let Some(traced) =
+            (self.trace_context).and_then(|it| crate::trace::encode(self.metadata, it))
+        {
+            return Ok(traced);
+        }
         frame::encode_metadata(self.metadata.iter().copied()).ok_or_else(|| {
             let message = format!(
                 "the metadata is over {METADATA_BYTES} bytes; put large values in the payload"

@@ -13,7 +13,9 @@ use memlane_engine::Engine;
 use super::Call;
 use super::calls::{Key, NewCall};
 use super::core::{Address, Core};
+use super::meter::Meter;
 use crate::session::Session;
+use crate::telemetry::Telemetry;
 use crate::transport::{Arena, Packed, Parcel};
 use crate::{Deadline, Error, ErrorKind, Message, Result};
 
@@ -37,6 +39,7 @@ impl Proxy {
         service: &str,
         timeout: Duration,
         engine: Engine,
+        telemetry: Telemetry,
         dial: impl Fn() -> io::Result<OwnedFd> + Send + Sync + 'static,
     ) -> Result<Self> {
         let address = Address {
@@ -44,7 +47,7 @@ impl Proxy {
             socket: "its own process".into(),
             timeout,
         };
-        let session = Session::start(&address.socket, engine, Some(Box::new(dial)))?;
+        let session = Session::start(&address.socket, engine, telemetry, Some(Box::new(dial)))?;
         Core::open_in(session, &address).map(Self)
     }
 
@@ -71,6 +74,7 @@ impl Proxy {
     pub fn send(&self, message: Packed, deadline: Deadline) -> Result<Forwarded> {
         let call = NewCall {
             message,
+            meter: Meter::forwarded(self.0.session.telemetry()),
             ..NewCall::default()
         };
         let key = self.0.start(call, deadline)?;

@@ -182,7 +182,9 @@ impl Keeper<'_> {
         self.notify(None, || Notice::Obstacle(None));
         // Channels that ended with the last sidecar close first, so their viewed segments are presented.
         self.notify(None, || Notice::Tick(Tidy::Nothing));
-        self.shared.edit(|record| record.connected(socket));
+        let telemetry = &self.shared.telemetry;
+        self.shared
+            .edit(|record| record.connected(socket, telemetry));
     }
 
     /// Puts in force what the schedule has for this moment.

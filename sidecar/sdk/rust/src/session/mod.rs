@@ -127,25 +127,30 @@ impl Session {
         if let Some(session) = sessions.get(socket).and_then(Weak::upgrade) {
             return Ok(session);
         }
-        let session = Self::start(socket, Engine::new(Config::from_env()), None)?;
+        let session = Self::start(
+            socket,
+            Engine::new(Config::from_env()),
+            Telemetry::from_env(),
+            None,
+        )?;
         sessions.retain(|_, session| session.strong_count() > 0);
         sessions.insert(socket.into(), Arc::downgrade(&session));
         Ok(session)
     }
 
-    pub(crate) fn start(socket: &Path, engine: Engine, dial: Option<Dial>) -> Result<Arc<Self>> {
+    pub(crate) fn start(
+        socket: &Path,
+        engine: Engine,
+        telemetry: Telemetry,
+        dial: Option<Dial>,
+    ) -> Result<Arc<Self>> {
         let wake = LocalFd::open(|| eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK))
             .map_err(|error| short_of("a descriptor", &error))?;
-        // The sidecar's own clients pass on calls that are counted elsewhere.
-        let telemetry = Arc::new(match dial {
-            Some(_) => Telemetry::new(None),
-            None => Telemetry::from_env(),
-        });
         let shared = Arc::new(Shared {
             socket: socket.into(),
             dial,
             engine,
-            telemetry,
+            telemetry: Arc::new(telemetry),
             settings: Mutex::default(),
             settings_revision: AtomicU64::new(0),
             record: Mutex::default(),

@@ -13,6 +13,7 @@ use memlane_wire::lane::Lane;
 use memlane_wire::segment::Segment;
 
 use super::Endpoint;
+use crate::telemetry::Telemetry;
 use crate::transport::{Grant, Refusal};
 use crate::{Error, ErrorKind};
 
@@ -40,6 +41,7 @@ struct Mapped {
 enum Attachment {
     None,
     Ring(Lane),
+    Tally(Arc<Telemetry>),
     Segment(Weak<Segment>),
 }
 
@@ -59,8 +61,9 @@ pub(super) struct Record {
 
 impl Record {
     /// Starts talking to a sidecar by presenting everything on record.
-    pub(super) fn connected(&mut self, socket: Arc<LocalFd>) {
+    pub(super) fn connected(&mut self, socket: Arc<LocalFd>, telemetry: &Arc<Telemetry>) {
         (self.connection, self.absence) = (Some(socket), None);
+        self.tell_with(ToSidecar::Tally, Attachment::Tally(Arc::clone(telemetry)));
         for (&endpoint, registration) in &self.endpoints {
             self.unsent
                 .push_back((registration.message(endpoint), Attachment::None));
@@ -117,6 +120,9 @@ impl Record {
             let sent = match attachment {
                 Attachment::None => control::send(socket, message, &[]),
                 Attachment::Ring(ring) => control::send(socket, message, &[ring.segment().as_fd()]),
+                Attachment::Tally(telemetry) => telemetry.page().map_or(Ok(()), |page| {
+                    control::send(socket, message, &[page.as_fd()])
+                }),
                 Attachment::Segment(segment) => segment.upgrade().map_or(Ok(()), |segment| {
                     control::send(socket, message, &[segment.as_fd()])
                 }),

@@ -216,10 +216,15 @@ impl Telemetry {
                 Party::Client(_) => &channel.server,
                 Party::Server => &channel.caller,
             };
+            let path = if self.is_gateway {
+                "gateway"
+            } else {
+                channel.delivery.name()
+            };
             series = series
                 .with(Label::PeerNamespace, &peer.namespace)
                 .with(Label::PeerWorkload, &peer.workload)
-                .with(Label::Path, channel.delivery.name())
+                .with(Label::Path, path)
                 .with(Label::Engine, sent.engine());
         }
         self.row(series)

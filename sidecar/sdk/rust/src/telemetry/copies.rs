@@ -2,7 +2,7 @@
 
 use memlane_engine::{Engine, Op, Options, Report};
 
-use super::now;
+use super::{nanos, now};
 use crate::Result;
 
 /// A smaller copy on the calling thread takes less than the histograms resolve.
@@ -29,13 +29,13 @@ impl Stopwatch {
     }
 
     #[inline]
-    pub(crate) fn stop(self, _: &Engine, report: &Result<Report>) -> CopyTime {
-        let (Some((_, started)), Ok(_)) = (self.0, report) else {
+    pub(crate) fn stop(self, engine: &Engine, report: &Result<Report>) -> CopyTime {
+        let (Some((bytes, started)), Ok(report)) = (self.0, report) else {
             return CopyTime::default();
         };
         CopyTime {
             took: now().saturating_sub(started),
-            predicted: 0,
+            predicted: engine.predict(bytes, report).map_or(0, nanos),
         }
     }
 }

@@ -33,6 +33,8 @@ const SWITCH: &str = "MEMLANE_TELEMETRY";
 pub struct Telemetry {
     /// `None` if counting is off.
     page: Option<Page>,
+    /// Whether the sidecar makes these calls for a client with no SDK.
+    is_gateway: bool,
     index: Mutex<Index>,
     /// The number of the arm in force; out of range outside a trial.
     arm: AtomicU8,
@@ -66,10 +68,23 @@ impl Telemetry {
         }))
     }
 
-    /// Counts in `page`, if there is one.
-    pub(crate) fn new(page: Option<Page>) -> Self {
+    /// For calls from another node, which were counted there.
+    pub fn off() -> Self {
+        Self::new(None)
+    }
+
+    /// For the calls of a client with no SDK. The process's CPU time is not that client's.
+    pub fn of_gateway() -> Self {
+        Self {
+            is_gateway: true,
+            ..Self::from_env()
+        }
+    }
+
+    fn new(page: Option<Page>) -> Self {
         Self {
             page,
+            is_gateway: false,
             index: Mutex::default(),
             arm: AtomicU8::new(u8::MAX),
             trial_rows: Default::default(),

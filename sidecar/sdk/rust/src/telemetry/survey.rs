@@ -49,7 +49,7 @@ impl Telemetry {
     /// Charges the time since the last call to the arm that was in force, and enters `arm`.
     pub(crate) fn enter(&self, arm: Option<Arm>) {
         let left = Arm::from_number(self.arm.swap(arm.map_or(u8::MAX, |arm| arm.0), Relaxed));
-        if self.page().is_none() {
+        if self.page().is_none() || self.is_gateway {
             return;
         }
         let [cpu, wall] = clocks();
