@@ -80,6 +80,33 @@ nodeGroups: {}
 # true leaves nodes that are in no group without memlane.
 onlyNodeGroups: false
 
+# Where each node's sidecar sends its metrics. The dashboard and the tuner need none of this.
+telemetry:
+  otlp:
+    # Your collector, such as http://collector.monitoring:4318. Empty exports nothing.
+    endpoint: ""
+    # http/protobuf or grpc.
+    protocol: http/protobuf
+    # none or gzip.
+    compression: none
+    intervalMs: 60000
+    timeoutMs: 10000
+    resourceAttributes: {}
+    # Secrets in the release's namespace. This one has the key `headers`: key=value,key=value.
+    headersSecret: ""
+    # This has ca.crt, to trust in place of the public authorities.
+    caSecret: ""
+    # This has tls.crt and tls.key, for a collector that asks for them.
+    clientSecret: ""
+  prometheus:
+    # Serves /metrics, without credentials, on each node's pod.
+    enabled: false
+    port: 9464
+    # For the Prometheus operator.
+    podMonitor:
+      enabled: false
+      labels: {}
+
 dashboard:
   # false also ends `memlane top`. The tuner goes on.
   enabled: true

@@ -20,7 +20,7 @@ spec:
       labels:
         {{- include "memlane.labels" (list $ "node") | nindent 8 }}
         app.kubernetes.io/node-group: {{ quote .group }}
-      annotations: {{ merge (dict "kubectl.kubernetes.io/default-container" "sidecar") (.podAnnotations | default dict) | include "memlane.strings" }}
+      annotations: {{ merge (dict "kubectl.kubernetes.io/default-container" "sidecar") (.podAnnotations | default dict) (include "memlane.telemetryAnnotations" $ | fromJson) | include "memlane.strings" }}
     spec:
       {{- include "memlane.scheduling" (list $ .) | nindent 6 }}
       affinity:
@@ -58,6 +58,9 @@ spec:
             - --memory={{ int64 .pool.size }}
             - --hugepages={{ if .pool.hugepagesOnly }}required{{ else if .pool.hugepages }}auto{{ else }}off{{ end }}
             - --log={{ .logLevel }}
+            {{- if $.Values.telemetry.prometheus.enabled }}
+            - "--prometheus=[::]:{{ int $.Values.telemetry.prometheus.port }}"
+            {{- end }}
             {{- include "memlane.gateway.sidecarArgs" $ | indent 12 }}
           env:
             - {name: MEMLANE_ADMIN_SOCKET, value: /run/memlane-admin/admin.sock}
@@ -65,7 +68,12 @@ spec:
             {{- with $madeUp }}
             - {name: MEMLANE_DSA_SYSFS, value: {{ print . "/sys" | quote }}}
             {{- end }}
+            {{- include "memlane.telemetryEnv" $ | indent 12 }}
             {{- include "memlane.env" .extraEnv | indent 12 }}
+          {{- if $.Values.telemetry.prometheus.enabled }}
+          ports:
+            - {name: metrics, containerPort: {{ int $.Values.telemetry.prometheus.port }}}
+          {{- end }}
           # It starts as root to take over its directories, and serves as --user with SYS_NICE alone,
           # or with SYS_RAWIO too for DSA portals.
           securityContext:
@@ -91,6 +99,9 @@ spec:
             - {name: admin, mountPath: /run/memlane-admin}
             - {name: queues, mountPath: /run/memlane-queues, readOnly: true}
             - {name: sidecar-state, mountPath: /var/lib/memlane-sidecar}
+            {{- if include "memlane.telemetryVolume" $ }}
+            - {name: otlp, mountPath: /etc/memlane-otlp, readOnly: true}
+            {{- end }}
             {{- include "memlane.gateway.sidecarMounts" $ | indent 12 }}
             {{- with $madeUp }}
             - {name: made-up, mountPath: {{ quote . }}, readOnly: true}
@@ -198,6 +209,7 @@ spec:
         # It holds device nodes, which the kubelet's own file system may forbid.
         - {name: queues, emptyDir: {medium: Memory, sizeLimit: 8Mi}}
         - {name: sidecar-state, emptyDir: {}}
+        {{- include "memlane.telemetryVolume" $ | indent 8 }}
         - {name: agent-state, emptyDir: {}}
         {{- include "memlane.gateway.volumes" $ | indent 8 }}
         - name: token
