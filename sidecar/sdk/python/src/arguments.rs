@@ -63,6 +63,12 @@ impl Overrides {
         })
     }
 
+    /// Adds the caller's trace context, for a request.
+    #[inline]
+    pub fn traced(mut self, py: Python<'_>) -> PyResult<Self> {
+        crate::trace::add_context(py, &mut self.metadata).map(|()| self)
+    }
+
     /// Runs `send` with these as its options.
     #[inline]
     pub fn apply<T>(&self, patience: Patience<'_>, send: impl FnOnce(CallOptions<'_>) -> T) -> T {

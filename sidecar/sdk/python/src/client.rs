@@ -7,7 +7,6 @@
 
 use std::path::PathBuf;
 
-use memlane::settings::Mode;
 use memlane::{CallOptions, Patience, Payload};
 use pyo3::prelude::*;
 
@@ -26,10 +25,11 @@ type Argument<'a, 'py> = Option<&'a Bound<'py, PyAny>>;
 fn sending<T: Send>(
     payload: &Bound<'_, PyAny>,
     timeout: Option<f64>,
-    overrides: &Overrides,
+    overrides: Overrides,
     send: impl FnOnce(Payload<'static>, CallOptions<'_>) -> memlane::Result<T> + Send,
 ) -> PyResult<T> {
     let (timeout, encoded) = (duration(timeout)?, encode::payload(payload)?);
+    let overrides = overrides.traced(payload.py())?;
     patiently(payload.py(), timeout, |patience| {
         overrides.apply(patience, |options| send(encoded, options))
     })
@@ -71,7 +71,7 @@ impl Client {
             sending(
                 payload.unwrap_or(py.None().bind(py)),
                 timeout,
-                &overrides,
+                overrides,
                 call,
             )?,
             None,
@@ -95,7 +95,7 @@ impl Client {
         sending(
             payload.unwrap_or(py.None().bind(py)),
             timeout,
-            &overrides,
+            overrides,
             submit,
         )
         .map(Future::from)
@@ -134,12 +134,11 @@ impl Client {
 
     fn _policy(&self, py: Python<'_>) -> (&'static str, usize) {
         let settings = without_gil(py, || self.0.settings());
-        let mode = match settings.map_mode() {
-            Mode::Sync => "sync",
-            Mode::Async => "async",
-            Mode::Pipelined => "pipelined",
-        };
-        (mode, settings.depth())
+        (settings.map_mode().name(), settings.depth())
+    }
+
+    fn _count_mapped(&self, py: Python<'_>) {
+        without_gil(py, || self.0.count_mapped());
     }
 }
 
@@ -165,7 +164,7 @@ impl Pipeline {
         let overrides = Overrides::new(metadata, engine, cache_injection)?;
         let submit =
             |payload, options: CallOptions<'_>| self.0.submit_with(operation, payload, options);
-        sending(payload, timeout, &overrides, submit).map(Future::from)
+        sending(payload, timeout, overrides, submit).map(Future::from)
     }
 
     fn flush(&self, py: Python<'_>, timeout: Option<f64>) -> PyResult<()> {

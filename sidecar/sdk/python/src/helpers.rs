@@ -20,6 +20,7 @@ pub static EMPTY_REPLY: Helper = Helper::new("memlane._arrays", "empty_reply");
 pub static READ_ARROW: Helper = Helper::new("memlane._arrow", "read");
 pub static CARRIER_DTYPE: Helper = Helper::new("memlane._torch", "carrier");
 pub static TO_TENSOR: Helper = Helper::new("memlane._torch", "to_tensor");
+pub static TRACE_CONTEXT: Helper = Helper::new("memlane._tracing", "outgoing");
 pub static AWAIT: Helper = Helper::new("memlane._awaiting", "result");
 
 impl Helper {

@@ -16,6 +16,7 @@ mod memory;
 mod message;
 mod owner;
 mod server;
+mod trace;
 mod waiting;
 
 use std::ffi::OsString;
