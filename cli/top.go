@@ -107,7 +107,7 @@ type sampler struct {
 
 func (s *sampler) RoundTrip(request *http.Request) (*http.Response, error) {
 	for sampled := false; !sampled; s.primed = true {
-		export, err := s.sidecar.client().Fetch(request.Context(), "/v1/metrics")
+		export, err := s.sidecar.client().Metrics(request.Context())
 		if err := errors.Join(err, s.node.Take(export)); err != nil {
 			return nil, err
 		}

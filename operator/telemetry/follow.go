@@ -2,7 +2,7 @@ package telemetry
 
 import (
 	"context"
-	"encoding/json"
+	"slices"
 	"time"
 
 	"memlane.io/memlane/operator/api/admin"
@@ -20,7 +20,7 @@ func Follow(ctx context.Context, sidecar *admin.Client, deliver func(export []by
 		asking, cancel := context.WithTimeout(ctx, Step)
 		// The second export gives the first rates.
 		if tick == 1 || tick%int(Step/trialStep) == 0 || hasTrial(asking, sidecar) {
-			if export, err := sidecar.Fetch(asking, ExportPath); ctx.Err() == nil {
+			if export, err := sidecar.Metrics(asking); ctx.Err() == nil {
 				deliver(export, err)
 			}
 		}
@@ -34,15 +34,8 @@ func Follow(ctx context.Context, sidecar *admin.Client, deliver func(export []by
 }
 
 func hasTrial(ctx context.Context, sidecar *admin.Client) bool {
-	var tuning struct {
-		Workloads []struct{ Trial struct{ ExpiresAt time.Time } }
-	}
-	if body, err := sidecar.Fetch(ctx, "/v1/tuning"); err == nil && json.Unmarshal(body, &tuning) == nil {
-		for _, workload := range tuning.Workloads {
-			if time.Now().Before(workload.Trial.ExpiresAt) {
-				return true
-			}
-		}
-	}
-	return false
+	tuning, err := sidecar.Tuning(ctx)
+	return err == nil && slices.ContainsFunc(tuning.Value.Workloads, func(w admin.WorkloadTuning) bool {
+		return w.Trial != nil && time.Now().Before(w.Trial.ExpiresAt)
+	})
 }
