@@ -52,6 +52,7 @@ func newRootCommand() *cobra.Command {
 	root.AddCommand(newPolicyCommand())
 	root.AddCommand(newStatusCommand())
 	root.AddCommand(newTopCommand())
+	root.AddCommand(newTuneCommand())
 	root.AddCommand(newUpCommand())
 	root.AddCommand(newVersionCommand())
 	return root

@@ -19,6 +19,7 @@ import (
 	"memlane.io/memlane/operator/api/admin"
 	"memlane.io/memlane/operator/dashboard"
 	"memlane.io/memlane/operator/dashboard/local"
+	"memlane.io/memlane/operator/tuner"
 	"memlane.io/memlane/web"
 )
 
@@ -27,6 +28,7 @@ type companions struct {
 	flags       *upFlags
 	policyStore string
 	node        *local.Node
+	tuner       *tuner.Local
 	port        *dashboard.Loopback
 	// python runs the sample workloads.
 	python string
@@ -51,7 +53,13 @@ func newCompanions(ctx context.Context, flags *upFlags, stderr io.Writer) (*comp
 			return nil, err
 		}
 	}
-	c.node = local.NewNode(admin.NewClient(flags.adminSocket()), file)
+	sidecar := admin.NewClient(flags.adminSocket())
+	if c.tuner, err = tuner.NewLocal(sidecar, cmp.Or(flags.tunerState, flags.stateFile("tuning"))); err != nil {
+		return nil, err
+	}
+	c.node = local.NewNode(sidecar, file)
+	c.node.Tuning = c.tuner.Tuning
+	c.node.Store.OnExport(c.tuner.Observe)
 	if c.port, err = dashboard.ListenOnLoopback(flags.port); err != nil {
 		return nil, fmt.Errorf("cannot serve the dashboard: %w; choose another --dashboard-port", err)
 	}
@@ -68,11 +76,12 @@ func (c *companions) start(ctx context.Context) (string, error) {
 	}
 	routes := c.node.Handler()
 	c.run(func() error { c.node.Run(ctx, c.complain); return nil })
+	c.run(func() error { c.tuner.Run(ctx); return nil })
 	c.run(func() error { return dashboard.Serve(ctx, c.port, c.port.Guard(routes, web.Handler())) })
 	if socket, err := listenForCLI(dashboardSocket(c.flags.adminSocket())); err != nil {
 		c.complain(fmt.Errorf("other commands will not find the dashboard: %w", err))
 	} else {
-		c.run(func() error { return dashboard.Serve(ctx, socket, routes) })
+		c.run(func() error { return dashboard.Serve(ctx, socket, withTunerRoute(routes, c.tuner)) })
 	}
 
 	news := "The dashboard:\n\n  " + c.port.URL() + "\n\n"

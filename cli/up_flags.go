@@ -19,6 +19,7 @@ type upFlags struct {
 	demo        bool
 	port        uint16
 	policyStore string
+	tunerState  string
 	// sidecar is the rest of the command line.
 	sidecar []string
 }
@@ -28,6 +29,7 @@ func readUpFlags(args []string) (*upFlags, error) {
 	f.own.BoolVar(&f.demo, "demo", false, "also run sample workloads, so that the dashboard has traffic to show")
 	f.own.Uint16Var(&f.port, "dashboard-port", 0, "the dashboard's `PORT` on 127.0.0.1 (default any that is free)")
 	f.own.StringVar(&f.policyStore, "policy-store", "", "the `FILE` that keeps edited policies for the next start (default in the state directory)")
+	f.own.StringVar(&f.tunerState, "tuner-state", "", "the `FILE` that keeps the tuner's settings and decisions (default in the state directory)")
 	var own []string
 	for i := 0; i < len(args); i++ {
 		name, _, hasValue := strings.Cut(args[i], "=")

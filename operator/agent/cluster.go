@@ -176,7 +176,7 @@ func essence(item any) (any, error) {
 		}
 		object.ResourceVersion, object.ManagedFields, object.Status = "", nil, status
 	case *v1alpha1.OffloadPolicy:
-		*object = v1alpha1.OffloadPolicy{Spec: object.Spec, ObjectMeta: metav1.ObjectMeta{
+		*object = v1alpha1.OffloadPolicy{Spec: object.Spec, Status: tuningInForce(object), ObjectMeta: metav1.ObjectMeta{
 			Namespace: object.Namespace, Name: object.Name, CreationTimestamp: object.CreationTimestamp,
 		}}
 	case *v1alpha1.OffloadNode:

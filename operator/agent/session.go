@@ -49,6 +49,7 @@ func (a *Agent) converse(ctx context.Context) error {
 	defer questions.Close()
 	s := &session{Agent: a}
 	tasks.Go(func() error { return s.followPolicies(ctx) })
+	tasks.Go(func() error { return s.followTuning(ctx) })
 	tasks.Go(func() error { return s.followRemoteServices(ctx) })
 	tasks.Go(func() error { return s.answerAll(ctx, questions) })
 	return tasks.Wait()

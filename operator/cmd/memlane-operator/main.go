@@ -30,6 +30,7 @@ import (
 	"memlane.io/memlane/operator/api/v1alpha1"
 	"memlane.io/memlane/operator/controllers"
 	"memlane.io/memlane/operator/telemetry"
+	"memlane.io/memlane/operator/tuner"
 	"memlane.io/memlane/operator/webhook"
 )
 
@@ -104,10 +105,14 @@ func run(o options) error {
 	policies := controllers.Policies{Client: m.GetClient(), Events: m.GetEventRecorderFor(program), Grace: o.unusedPolicyGrace}
 	nodes := controllers.Nodes{API: api}
 	store := telemetry.NewStore(telemetry.DefaultLimits)
+	// Every replica observes, so that a new leader has the traffic already.
+	tuning := &controllers.Tuning{Client: m.GetClient(), Events: m.GetEventRecorderFor(program), Observer: &tuner.Observer{}}
+	store.OnExport(tuning.Observer.Observe)
 	if err := errors.Join(
 		m.Add(certificates),
 		policies.Register(m),
 		nodes.Register(m),
+		m.Add(tuning),
 		o.dashboard.register(m, api, certificates, store),
 		m.AddHealthzCheck("ping", healthz.Ping),
 		m.AddReadyzCheck("certificate", certificates.Ready),
