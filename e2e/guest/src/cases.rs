@@ -30,6 +30,7 @@ pub const ALL: &[(&str, fn())] = named![
     receiver_placement_uses_the_receivers_node,
     hbm_placement_uses_the_senders_fast_memory,
     a_node_with_no_hugepages_left_is_reported_and_the_call_goes_on,
+    cached_copies_lie_where_the_placement_policy_says,
     a_cpu_quota_sizes_the_copy_workers,
 ];
 
@@ -175,6 +176,28 @@ fn a_node_with_no_hugepages_left_is_reported_and_the_call_goes_on() {
         pool["placementProblem"].to_string().contains("node 2"),
         "{pool}"
     );
+}
+
+fn cached_copies_lie_where_the_placement_policy_says() {
+    reserve_hugepages(PLENTY);
+    for hugepages in ["required", "off"] {
+        let pods = Group::with_hugetlb_limit(0, Runtime::LimitsFaults);
+        let daemon = Group::unlimited();
+        let _sidecar = daemon.sidecar(&format!("--hugepages {hugepages}"), "{}");
+        for (cpu, how, nodes) in [
+            (0, "default", "[2]"),
+            (1, "default", "[3]"),
+            (0, "node-4", "[4]"),
+            (1, "sidecar", "[3]"),
+        ] {
+            let output = pods.run(&format!("taskset -c {cpu} memlane-guest cache {how}"));
+            assert_eq!(
+                output.stdout,
+                nodes.as_bytes(),
+                "{how}, hugepages {hugepages}: {output:?}"
+            );
+        }
+    }
 }
 
 fn a_cpu_quota_sizes_the_copy_workers() {

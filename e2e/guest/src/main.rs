@@ -22,6 +22,7 @@ fn main() -> ExitCode {
             bytes.parse().unwrap(),
             Duration::from_secs(seconds.parse().unwrap()),
         ),
+        ["cache", how] => peers::cache(how),
         ["touch"] => peers::touch_unbacked_hugepage(),
         _ => return run_cases(),
     }

@@ -1,9 +1,11 @@
 //! The client and the server. Each asks the kernel, not the SDK, where the pages it reads are.
 
 use std::collections::BTreeSet;
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use memlane::bulk::Bulk;
+use memlane::cache::{Block, Cache, CacheOptions, CopyPlan};
 use memlane::{CallOptions, Client, ConnectOptions, Message, Server, View};
 use memlane_engine::numa::node_of_address;
 use rustix::fs::{MemfdFlags, ftruncate, memfd_create};
@@ -34,9 +36,13 @@ impl Answer {
     }
 }
 
+fn nodes_of(start: *const u8, len: usize) -> Vec<u32> {
+    let node = |at| node_of_address(start.wrapping_add(at)).expect("a mapped page");
+    let nodes: BTreeSet<u32> = (0..len).step_by(4096).map(node).collect();
+    nodes.into_iter().collect()
+}
+
 fn inspect(view: &View) -> Pages {
-    let node = |at| node_of_address(view.as_ptr().wrapping_add(at)).expect("a mapped page");
-    let nodes: BTreeSet<u32> = (0..view.len()).step_by(4096).map(node).collect();
     // Mappings are listed by rising address, so the last that starts at or below ours is ours.
     let maps = std::fs::read_to_string("/proc/self/numa_maps").unwrap();
     let start = |line: &str| usize::from_str_radix(line.split(' ').next().unwrap(), 16).unwrap();
@@ -51,7 +57,7 @@ fn inspect(view: &View) -> Pages {
         .parse()
         .unwrap();
     Pages {
-        nodes: nodes.into_iter().collect(),
+        nodes: nodes_of(view.as_ptr(), view.len()),
         page_kib,
     }
 }
@@ -94,6 +100,26 @@ pub fn call(bytes: usize, timeout: Duration) {
         "{}",
         serde_json::to_string(&answer.map_err(|error| error.to_string())).unwrap()
     );
+}
+
+/// Caches a block under the policies that `how` names, and prints the nodes that the copy lies on.
+pub fn cache(how: &str) {
+    let connect = ConnectOptions::new().timeout(PATIENCE);
+    let options = match how {
+        "node-4" => CacheOptions::new().placement(|_| 4),
+        "sidecar" => CacheOptions::new().copy(|_, _| CopyPlan::default().on_sidecar()),
+        _ => CacheOptions::new(),
+    };
+    let cache = Cache::connect_with(options, &connect).unwrap();
+    let bulk = Bulk::connect_with(&connect).unwrap();
+    let region = bulk.buffer(3 << 20).unwrap();
+    bulk.fill(&region, b"memlane!").unwrap().wait().unwrap();
+    // SAFETY: the region keeps the bytes, and nothing writes them again.
+    let block = unsafe { Block::from_raw(region.as_ptr(), region.len(), Arc::new(region)) };
+    let entry = cache.access(&block).unwrap();
+    let copy = entry.wait().unwrap();
+    assert!(entry.weak_wait() && copy == block.bytes(), "{entry:?}");
+    print!("{:?}", nodes_of(copy.as_ptr(), copy.len()));
 }
 
 /// Does what the sidecar must never make a peer do: fault in a hugepage that nobody has allocated.

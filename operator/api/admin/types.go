@@ -10,6 +10,7 @@ const AccountReplies Account = "replies"
 const AccountReplySnapshots Account = "reply-snapshots"
 const AccountRequestSnapshots Account = "request-snapshots"
 const AccountRequests Account = "requests"
+const AccountWorkspace Account = "workspace"
 
 // What one of a pod's accounts holds.
 type AccountStatus struct {

@@ -26,6 +26,8 @@ pub const CONNECTIONS: usize = 4096;
 /// Messages that a process may leave unread, beyond its socket's buffer. There is room for every
 /// channel that a new replica can be handed at once.
 const BACKLOG: usize = 8192;
+/// Bulk operations that run at once for a process. Its socket is not read while it wants more.
+const ERRANDS: usize = 8;
 const HELLO_PATIENCE: Duration = Duration::from_secs(5);
 const RETRY: Duration = Duration::from_millis(100);
 
@@ -218,7 +220,17 @@ async fn greet(socket: &Socket, caller: Caller, gate: &Gate) -> Option<Result<Me
 }
 
 async fn listen(socket: &Socket, node: &SharedNode, process: ProcessId) -> io::Result<()> {
+    let errands = Arc::new(Semaphore::new(ERRANDS));
     while let Some((message, descriptors)) = receive(socket).await? {
+        if let ToSidecar::Errand { errand } = message {
+            let place = Arc::clone(&errands).acquire_owned().await;
+            let work = node.clone().run_errand(process, errand, descriptors);
+            tokio::spawn(async move {
+                work.await;
+                drop(place);
+            });
+            continue;
+        }
         let descriptor = descriptors.first().map(AsFd::as_fd);
         node.with(|node| node.handle(process, message, descriptor))?;
         // Held across the yield, they would keep a segment from being freed.

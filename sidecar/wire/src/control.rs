@@ -14,6 +14,7 @@ use std::path::PathBuf;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use crate::errand::{Errand, Receipt};
 use crate::fork::LocalFd;
 use crate::{Fault, socket};
 
@@ -153,6 +154,8 @@ pub enum Purpose {
     Requests(EndpointId),
     /// Replies on this channel. They are charged to the client, which decides how long they live.
     Replies(ChannelId),
+    /// The process's own bulk buffers and cached copies, on this NUMA node or where its policy says.
+    Workspace(Option<u32>),
 }
 
 /// Why the sidecar made no segment.
@@ -238,6 +241,9 @@ pub enum ToSidecar {
         needed: u64,
         wanted: u64,
     },
+    /// Asks for a bulk operation, with each source's segment attached. Answered by
+    /// [`ToProcess::ErrandDone`] or [`ToProcess::ErrandFailed`].
+    Errand { errand: Errand },
     /// The writer will put nothing new in this segment, but still maps it.
     Retire { handle: Handle },
     /// This process no longer maps the segment. From the writer, this also retires it.
@@ -305,6 +311,10 @@ pub enum ToProcess {
     Segment { handle: Handle },
     /// The segment was not made.
     NoRoom { handle: Handle, no_room: NoRoom },
+    /// The errand is done. Its new segments are attached, and the process releases them as its own.
+    ErrandDone { handle: Handle, receipt: Receipt },
+    /// The errand was not done, and its sources are no longer read.
+    ErrandFailed { handle: Handle, fault: Fault },
     /// Someone is short of room: give back empty segments now. Sent to the writers of a full
     /// account, or to all when the pool is full.
     Trim,

@@ -9,6 +9,8 @@
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
+use std::io;
+use std::ops::Range;
 use std::os::fd::{AsFd, BorrowedFd, IntoRawFd, OwnedFd, RawFd};
 use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, Once, PoisonError};
@@ -89,6 +91,8 @@ impl Drop for LocalFd {
 
 struct Mapping {
     len: usize,
+    /// Open while the mapping is on record, except in a forked child.
+    fd: Option<RawFd>,
     pins: Arc<AtomicUsize>,
 }
 
@@ -108,8 +112,32 @@ impl Registry {
         }
     }
 
-    pub(crate) fn add_mapping(&mut self, address: usize, len: usize, pins: Arc<AtomicUsize>) {
-        self.mappings.insert(address, Mapping { len, pins });
+    /// `fd` must stay open until the mapping is removed.
+    pub(crate) fn add_mapping(
+        &mut self,
+        address: usize,
+        len: usize,
+        fd: &LocalFd,
+        pins: Arc<AtomicUsize>,
+    ) {
+        let fd = Some(fd.raw);
+        self.mappings.insert(address, Mapping { len, fd, pins });
+    }
+
+    /// See [`crate::segment::locate`].
+    pub(crate) fn locate(
+        &mut self,
+        addresses: &Range<usize>,
+    ) -> io::Result<Option<(LocalFd, u64)>> {
+        let found = self.mappings.range(..=addresses.start).next_back();
+        let found = found.filter(|(start, mapping)| addresses.end <= **start + mapping.len);
+        let Some((start, fd)) = found.and_then(|(&start, mapping)| Some((start, mapping.fd?)))
+        else {
+            return Ok(None);
+        };
+        // SAFETY: the mapping is on record, and stays so while the registry is locked.
+        let copy = unsafe { BorrowedFd::borrow_raw(fd) }.try_clone_to_owned()?;
+        Ok(Some((self.adopt(copy), (addresses.start - start) as u64)))
     }
 
     /// # Safety
@@ -129,6 +157,7 @@ impl Registry {
         self.mappings.retain(|&address, mapping| {
             let viewed = mapping.pins.load(Ordering::Relaxed) > 0;
             let start = address as *mut _;
+            mapping.fd = None;
             // SAFETY: a child reaches inherited memory only through pinned views, and only to read.
             let _ = unsafe {
                 if viewed {

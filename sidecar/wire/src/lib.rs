@@ -17,6 +17,7 @@ pub mod socket;
 pub mod tally;
 pub mod value;
 
+pub mod errand;
 mod fault;
 
 pub use fault::{Code, Fault, Violation};

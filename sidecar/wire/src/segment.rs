@@ -44,6 +44,11 @@ pub fn create(name: &str, len: usize, pages: Pages) -> io::Result<OwnedFd> {
     Ok(fd)
 }
 
+/// The segment that this process maps all of `addresses` from, and where in it they start.
+pub fn locate(addresses: &std::ops::Range<usize>) -> io::Result<Option<(LocalFd, u64)>> {
+    fork::registry().locate(addresses)
+}
+
 /// A mapped segment. It keeps its descriptor, to pass to peers and to present to a new sidecar.
 #[derive(Debug)]
 pub struct Segment {
@@ -97,7 +102,7 @@ impl Segment {
             let mut registry = fork::registry();
             // SAFETY: the kernel picks the address, so no existing mapping is disturbed.
             let start = unsafe { mm::mmap(ptr::null_mut(), len, access, flags, &fd, 0)? };
-            registry.add_mapping(start.expose_provenance(), len, Arc::clone(&pins));
+            registry.add_mapping(start.expose_provenance(), len, &fd, Arc::clone(&pins));
             start
         };
         let start = NonNull::new(start.cast()).ok_or(Errno::NOMEM)?;

@@ -198,7 +198,7 @@ pub struct AccountStatus {
 }
 
 /// Each account has the pod's full quota, so none starves another. Snapshots are the sidecar's
-/// copies for isolated delivery.
+/// copies for isolated delivery, and the workspace holds bulk buffers and cached copies.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum Account {
@@ -206,14 +206,16 @@ pub enum Account {
     Replies,
     RequestSnapshots,
     ReplySnapshots,
+    Workspace,
 }
 
 impl Account {
-    pub const ALL: [Self; 4] = [
+    pub const ALL: [Self; 5] = [
         Self::Requests,
         Self::Replies,
         Self::RequestSnapshots,
         Self::ReplySnapshots,
+        Self::Workspace,
     ];
 }
 

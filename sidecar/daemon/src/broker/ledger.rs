@@ -18,6 +18,8 @@ pub struct SegmentId(pub(super) u64);
 pub enum Scope {
     Client(EndpointKey),
     Channel(ChannelId),
+    /// For one process alone.
+    Workspace,
     /// Presented by a reader, and so far by no writer.
     Unknown,
 }

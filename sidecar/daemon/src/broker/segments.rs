@@ -29,6 +29,8 @@ pub struct Order {
     /// The smallest size of any use.
     pub needed: u64,
     pub placement: Placement,
+    /// A NUMA node that the process named, which overrides `placement`.
+    pub node: Option<u32>,
     pub sender_pid: u32,
     pub receiver_pid: Option<u32>,
 }
@@ -48,6 +50,7 @@ struct Use {
     payer: PodKey,
     peers: BTreeSet<PodKey>,
     placement: Placement,
+    node: Option<u32>,
     sender_pid: u32,
     receiver_pid: Option<u32>,
 }
@@ -175,6 +178,18 @@ impl Broker {
         let member = self.member(process)?;
         let endpoint = match purpose {
             Purpose::Requests(endpoint) => (process, endpoint),
+            Purpose::Workspace(node) => {
+                return Some(Use {
+                    account: Account::Workspace,
+                    scope: Scope::Workspace,
+                    payer: member.pod.clone(),
+                    peers: BTreeSet::new(),
+                    placement: self.policy(&member.identity).memory.placement,
+                    node,
+                    sender_pid: member.pid,
+                    receiver_pid: None,
+                });
+            }
             Purpose::Replies(id) => {
                 self.channels
                     .get(&id)?
@@ -198,6 +213,7 @@ impl Broker {
                 .filter_map(|channel| Some(channel.replica.as_ref()?.pod.clone()))
                 .collect(),
             placement: self.policy(&member.identity).memory.placement,
+            node: None,
             sender_pid: member.pid,
             receiver_pid: channels().find_map(|channel| Some(channel.replica.as_ref()?.pid)),
         })
@@ -216,6 +232,7 @@ impl Broker {
                 (&channel.info.caller, client, replica)
             }
             Account::Replies | Account::ReplySnapshots => (&channel.info.server, replica, client),
+            Account::Workspace => return None,
         };
         Some(Use {
             account,
@@ -223,6 +240,7 @@ impl Broker {
             payer: client.pod.clone(),
             peers: BTreeSet::from([replica.pod.clone()]),
             placement: self.policy(identity).memory.placement,
+            node: None,
             sender_pid: sender.pid,
             receiver_pid: Some(receiver.pid),
         })
@@ -349,6 +367,7 @@ impl Broker {
             payer,
             peers,
             placement,
+            node,
             sender_pid,
             receiver_pid,
         } = usage;
@@ -366,6 +385,7 @@ impl Broker {
             bytes,
             needed,
             placement,
+            node,
             sender_pid,
             receiver_pid,
         };

@@ -193,7 +193,7 @@ impl Node {
         Ok([client_end, replica_end])
     }
 
-    fn sender(&self, identity: &Identity) -> Sender {
+    pub(super) fn sender(&self, identity: &Identity) -> Sender {
         let mut workload = DefaultHasher::new();
         (&identity.namespace, &identity.workload).hash(&mut workload);
         Sender {

@@ -1,6 +1,7 @@
 //! Carries out the broker's decisions: everything that involves a descriptor.
 
 mod channels;
+mod errands;
 mod meters;
 mod segments;
 
@@ -35,6 +36,7 @@ pub struct Node {
     watcher: Watcher,
     watches: BTreeMap<Watch, SegmentId>,
     outboxes: HashMap<ProcessId, Outbox>,
+    errands: errands::Awaited,
     meters: Meters,
     telemetry: Telemetry,
     engine: Engine,
@@ -71,6 +73,7 @@ impl SharedNode {
             watcher,
             watches: BTreeMap::new(),
             outboxes: HashMap::new(),
+            errands: errands::Awaited::default(),
             meters: Meters::default(),
             telemetry: Telemetry::default(),
             engine,
@@ -221,7 +224,7 @@ impl Node {
                     self.report_violation(&channel, &violation);
                 }
             }
-            ToSidecar::Unknown => {}
+            ToSidecar::Errand { .. } | ToSidecar::Unknown => {}
         }
         Ok(())
     }
@@ -291,15 +294,19 @@ impl Node {
 
     /// A message for a process that has gone is dropped, and its descriptors closed.
     fn post(
-        &self,
+        &mut self,
         process: ProcessId,
         message: ToProcess,
         descriptors: impl IntoIterator<Item = OwnedFd>,
     ) {
+        let mut descriptors: Vec<_> = descriptors.into_iter().collect();
+        if self.errands.divert(process, &message, &mut descriptors) {
+            return;
+        }
         if process == ProcessId::RELAY {
-            self.post_to_relay(message, descriptors.into_iter().next());
+            self.post_to_relay(message, descriptors.pop());
         } else if let Some(outbox) = self.outboxes.get(&process) {
-            outbox.post(message, descriptors.into_iter().collect());
+            outbox.post(message, descriptors);
         }
     }
 }

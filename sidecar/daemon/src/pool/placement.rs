@@ -15,6 +15,11 @@ pub fn choose(topology: &Topology, order: &Order) -> Result<Option<u32>, String>
             )
         })
     };
+    if let Some(node) = order.node {
+        // Asking a machine for the only node that it has needs no privilege.
+        let is_only = topology.nodes.iter().all(|other| other.id == node);
+        return Ok((!is_only).then_some(node));
+    }
     match order.placement {
         Placement::Hbm => topology
             .nearest_hbm(node_of(order.sender_pid).unwrap_or(0))

@@ -1,5 +1,6 @@
 //! The Rust SDK and the relay, against the real sidecar.
 
+mod bulk;
 mod calls;
 mod hostile;
 mod http;

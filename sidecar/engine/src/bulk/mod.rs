@@ -32,7 +32,8 @@ const DEFERRED_BYTES: usize = 16 << 20;
 /// Keeps an operation's memory valid.
 pub type Owner = Arc<dyn Any + Send + Sync>;
 /// Starts work that something other than the engine does. That work reads until the guard is dropped.
-pub type Errand = Box<dyn FnOnce(Reading) + Send>;
+/// It gets an error in place of the guard if it can never start.
+pub type Errand = Box<dyn FnOnce(Result<Reading, Error>) + Send>;
 
 /// Why a tracker does not take an operation or an access.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -277,7 +278,7 @@ impl Tracker {
         if waiting {
             self.0.progress.notify_all();
         }
-        (errands.into_iter()).for_each(|(errand, reading)| errand(reading));
+        (errands.into_iter()).for_each(|(errand, reading)| errand(Ok(reading)));
     }
 
     fn retire(&self, id: StepId, len: usize, result: Option<Result<Report, Error>>) {

@@ -224,6 +224,9 @@ impl Pending {
         for step in self.steps {
             step.ticket.iter().for_each(|ticket| ticket.fail(error));
             std::mem::forget(step.owner);
+            if let Work::Errand(_, Some(errand)) = step.work {
+                errand(Err(error.clone()));
+            }
         }
     }
 

@@ -68,6 +68,12 @@ impl Block {
     }
 }
 
+impl AsRef<[u8]> for Block {
+    fn as_ref(&self) -> &[u8] {
+        self.bytes()
+    }
+}
+
 /// Where an entry's copy stands. In every state but `Cached`, its readers get the source.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]

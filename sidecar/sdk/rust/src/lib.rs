@@ -25,6 +25,8 @@
 //! The SDK needs no async runtime; a [`Call`] is also a `Future` that works on any.
 
 mod buffer;
+pub mod bulk;
+pub mod cache;
 mod client;
 mod deadline;
 mod message;
@@ -43,6 +45,7 @@ mod trace;
 pub mod transport;
 #[doc(hidden)]
 pub mod trial;
+mod workspace;
 
 pub use buffer::Buffer;
 #[doc(hidden)]

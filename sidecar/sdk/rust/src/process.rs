@@ -31,6 +31,13 @@ pub(crate) fn short_of(what: &str, error: &dyn std::fmt::Display) -> Error {
     Error::new(ErrorKind::Unavailable, message)
 }
 
+/// The error for an object that a forked child cannot use.
+#[cold]
+pub(crate) fn inherited() -> Error {
+    let message = "this object belongs to the process that forked this one; make a new one here";
+    Error::new(ErrorKind::Unavailable, message)
+}
+
 /// A value that a forked child leaks, because its locks and threads stayed with the parent.
 #[derive(Debug)]
 pub(crate) struct Local<T> {
@@ -50,11 +57,14 @@ impl<T> Local<T> {
     #[inline]
     pub(crate) fn get(&self) -> Result<&T> {
         if self.generation.is_inherited() {
-            let message =
-                "this object belongs to the process that forked this one; make a new one here";
-            return Err(Error::new(ErrorKind::Unavailable, message));
+            return Err(inherited());
         }
         Ok(&self.value)
+    }
+
+    #[inline]
+    pub(crate) fn generation(&self) -> Generation {
+        self.generation
     }
 }
 

@@ -11,6 +11,7 @@ use std::time::Duration;
 use memlane_wire::control::{
     self, ChannelInfo, EndpointId, Handle, ToProcess, ToSidecar, VERSIONS,
 };
+use memlane_wire::errand::Receipt;
 use memlane_wire::fork::LocalFd;
 use memlane_wire::lane::Lane;
 use memlane_wire::limits::CONTROL_BYTES;
@@ -166,6 +167,12 @@ impl Keeper<'_> {
                     grant(Err(Refusal::NoRoom(no_room)));
                 }
             }
+            ToProcess::ErrandDone { handle, receipt } => {
+                self.end_errand(handle, Ok(receipt), descriptors)
+            }
+            ToProcess::ErrandFailed { handle, fault } => {
+                self.end_errand(handle, Err(fault), descriptors)
+            }
             ToProcess::Trim => self.notify(None, || Notice::Tick(Tidy::Unused)),
             ToProcess::Unknown => {}
         }
@@ -269,6 +276,12 @@ impl Keeper<'_> {
         });
     }
 
+    fn end_errand(&self, handle: Handle, receipt: Result<Receipt>, segments: Vec<LocalFd>) {
+        if let Some(session) = self.session.upgrade() {
+            session.errand_ended(handle, receipt, segments);
+        }
+    }
+
     fn disconnect(&mut self, why: Error) {
         // Closed clients and leftover views keep the session, and need no sidecar.
         let in_use = !lock(&self.shared.record).endpoints(None).is_empty();
@@ -289,6 +302,9 @@ impl Keeper<'_> {
         });
         for grant in self.shared.edit(|record| record.disconnected(why.clone())) {
             grant(Err(Refusal::Unavailable(why.clone())));
+        }
+        for delivery in self.shared.edit(super::Record::take_errands) {
+            delivery(Err(why.clone()));
         }
         if self.absence.as_ref() != Some(&why) {
             self.notify(None, || Notice::Obstacle(Some(why.clone())));

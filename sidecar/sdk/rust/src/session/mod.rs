@@ -3,6 +3,7 @@
 //! The session remembers every endpoint, channel and segment of the process. That record is what it
 //! presents when the sidecar comes back, and calls go on without it meanwhile.
 
+pub(crate) mod errands;
 mod keeper;
 mod record;
 
@@ -209,6 +210,11 @@ impl Session {
             .edit(|record| record.register(id, side, service, endpoint));
         // If the sidecar is away, the thread tells the new endpoint why.
         self.shared.wake();
+    }
+
+    /// Fails, with the reason, while no sidecar has welcomed this process.
+    pub(crate) fn presence(&self) -> Result<()> {
+        lock(&self.shared.record).presence()
     }
 
     pub(crate) fn draining(&self, id: EndpointId) {

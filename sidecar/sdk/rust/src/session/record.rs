@@ -8,11 +8,12 @@ use std::sync::{Arc, Weak};
 use memlane_wire::control::{
     self, ChannelId, ChannelInfo, Delivery, EndpointId, Handle, Purpose, ToSidecar,
 };
+use memlane_wire::errand::Errand;
 use memlane_wire::fork::LocalFd;
 use memlane_wire::lane::Lane;
 use memlane_wire::segment::Segment;
 
-use super::Endpoint;
+use super::{Endpoint, errands};
 use crate::telemetry::Telemetry;
 use crate::transport::{Grant, Refusal};
 use crate::{Error, ErrorKind};
@@ -22,6 +23,8 @@ use crate::{Error, ErrorKind};
 pub(crate) enum Side {
     Client,
     Replica,
+    /// It only uses memory, so the sidecar does not hear of it.
+    Neither,
 }
 
 struct Registration {
@@ -43,6 +46,7 @@ enum Attachment {
     Ring(Lane),
     Tally(Arc<Telemetry>),
     Segment(Weak<Segment>),
+    Sources(Vec<LocalFd>),
 }
 
 #[derive(Default)]
@@ -56,6 +60,7 @@ pub(super) struct Record {
     channels: HashMap<(EndpointId, ChannelId), (ChannelInfo, Lane)>,
     segments: HashMap<Handle, Mapped>,
     awaited: HashMap<Handle, (Purpose, Grant)>,
+    errands: HashMap<Handle, (Errand, errands::Delivery)>,
     last_handle: Handle,
 }
 
@@ -65,8 +70,8 @@ impl Record {
         (self.connection, self.absence) = (Some(socket), None);
         self.tell_with(ToSidecar::Tally, Attachment::Tally(Arc::clone(telemetry)));
         for (&endpoint, registration) in &self.endpoints {
-            self.unsent
-                .push_back((registration.message(endpoint), Attachment::None));
+            let message = registration.message(endpoint);
+            (self.unsent).extend(message.map(|message| (message, Attachment::None)));
             if registration.draining {
                 self.unsent
                     .push_back((ToSidecar::Draining { endpoint }, Attachment::None));
@@ -123,6 +128,10 @@ impl Record {
                 Attachment::Tally(telemetry) => telemetry.page().map_or(Ok(()), |page| {
                     control::send(socket, message, &[page.as_fd()])
                 }),
+                Attachment::Sources(sources) => {
+                    let sources: Vec<_> = sources.iter().map(AsFd::as_fd).collect();
+                    control::send(socket, message, &sources)
+                }
                 Attachment::Segment(segment) => segment.upgrade().map_or(Ok(()), |segment| {
                     control::send(socket, message, &[segment.as_fd()])
                 }),
@@ -153,7 +162,9 @@ impl Record {
             draining: false,
             endpoint,
         };
-        self.tell(registration.message(id));
+        if let Some(message) = registration.message(id) {
+            self.tell(message);
+        }
         self.endpoints.insert(id, registration);
     }
 
@@ -165,7 +176,7 @@ impl Record {
     }
 
     pub(super) fn leave(&mut self, endpoint: EndpointId) {
-        if self.endpoints.remove(&endpoint).is_some() {
+        if (self.endpoints.remove(&endpoint)).is_some_and(|gone| gone.side != Side::Neither) {
             self.channels.retain(|(owner, _), _| *owner != endpoint);
             self.tell(ToSidecar::Leave { endpoint });
         }
@@ -203,22 +214,51 @@ impl Record {
         self.last_handle
     }
 
+    pub(super) fn presence(&self) -> Result<(), Error> {
+        let starting = "the sidecar has not answered yet; check `memlane status`";
+        match (&self.connection, &self.absence) {
+            (Some(_), _) => Ok(()),
+            (None, Some(why)) => Err(why.clone()),
+            (None, None) => Err(Error::new(ErrorKind::Unavailable, starting)),
+        }
+    }
+
+    /// Hands `delivery` back, with the reason, if there is no sidecar.
+    pub(super) fn send_errand(
+        &mut self,
+        errands::Request {
+            mut errand,
+            segments,
+        }: errands::Request,
+        delivery: errands::Delivery,
+    ) -> Option<(Error, errands::Delivery)> {
+        if let Err(why) = self.presence() {
+            return Some((why, delivery));
+        }
+        errand.handles = [self.new_handle(), self.new_handle()];
+        (self.errands).insert(errand.handles[0], (errand.clone(), delivery));
+        self.tell_with(ToSidecar::Errand { errand }, Attachment::Sources(segments));
+        None
+    }
+
+    pub(super) fn errand_ended(&mut self, handle: Handle) -> Option<(Errand, errands::Delivery)> {
+        self.errands.remove(&handle)
+    }
+
+    /// The errands that a lost sidecar will never answer.
+    pub(super) fn take_errands(&mut self) -> Vec<errands::Delivery> {
+        self.errands
+            .drain()
+            .map(|(_, (_, delivery))| delivery)
+            .collect()
+    }
+
     pub(super) fn await_segment(
         &mut self,
         purpose: Purpose,
         grant: Grant,
     ) -> Result<Handle, Refusal> {
-        if self.connection.is_none() {
-            let starting = || {
-                Error::new(
-                    ErrorKind::Unavailable,
-                    "the sidecar has not answered yet; check `memlane status`",
-                )
-            };
-            return Err(Refusal::Unavailable(
-                self.absence.clone().unwrap_or_else(starting),
-            ));
-        }
+        self.presence().map_err(Refusal::Unavailable)?;
         let handle = self.new_handle();
         self.awaited.insert(handle, (purpose, grant));
         Ok(handle)
@@ -272,11 +312,12 @@ impl Record {
 }
 
 impl Registration {
-    fn message(&self, endpoint: EndpointId) -> ToSidecar {
+    fn message(&self, endpoint: EndpointId) -> Option<ToSidecar> {
         let service = self.service.clone();
         match self.side {
-            Side::Client => ToSidecar::Connect { endpoint, service },
-            Side::Replica => ToSidecar::Serve { endpoint, service },
+            Side::Client => Some(ToSidecar::Connect { endpoint, service }),
+            Side::Replica => Some(ToSidecar::Serve { endpoint, service }),
+            Side::Neither => None,
         }
     }
 }
