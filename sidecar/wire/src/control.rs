@@ -204,6 +204,11 @@ pub enum ToSidecar {
         endpoint: EndpointId,
         service: String,
     },
+    /// As `Connect`, for a client whose channels on this node are `isolated` whatever the policy says.
+    ConnectIsolated {
+        endpoint: EndpointId,
+        service: String,
+    },
     /// Registers a replica of `service`, answered likewise.
     Serve {
         endpoint: EndpointId,

@@ -8,7 +8,7 @@ use crate::fault::{take, take_text};
 use crate::limits::{
     EXTENTS, FAILURE_BYTES, INLINE_BYTES, INLINE_MANIFEST_BYTES, METADATA_BYTES, OPERATION_BYTES,
 };
-use crate::{Code, Fault, Violation, manifest, to_usize};
+use crate::{Code, Fault, Violation, handling, manifest, to_usize};
 
 /// Inline data starts at a multiple of this within its frame.
 pub const INLINE_ALIGN: usize = 16;
@@ -40,6 +40,12 @@ pub enum Signal {
     Detach = 9,
     /// The server is stopping, and wants no new calls. The number is 0.
     Draining = 10,
+    /// The client wants this kept call's result, even if a later call takes it.
+    Fetch = 20,
+    /// No later call will name this kept call. Unless it was fetched, its result is not wanted.
+    Forget = 21,
+    /// The call has succeeded, and its result is withheld. A reply follows only a `Fetch`.
+    Done = 22,
 }
 
 impl Signal {
@@ -53,9 +59,11 @@ impl Signal {
     }
 
     fn from_kind(kind: u8) -> Option<Self> {
-        use Signal::{Awaiting, Cancel, Declined, Detach, Draining, Release, Stalled};
+        use Signal::{
+            Awaiting, Cancel, Declined, Detach, Done, Draining, Fetch, Forget, Release, Stalled,
+        };
         [
-            Release, Cancel, Declined, Stalled, Awaiting, Detach, Draining,
+            Release, Cancel, Declined, Stalled, Awaiting, Detach, Draining, Fetch, Forget, Done,
         ]
         .into_iter()
         .find(|signal| *signal as u8 == kind)
@@ -423,7 +431,8 @@ impl Layout {
     /// Part 0.
     #[inline]
     pub fn inline<'a>(&self, frame: &'a [u8]) -> &'a [u8] {
-        &frame[usize::from(self.ends[3]).next_multiple_of(INLINE_ALIGN)..]
+        let start = usize::from(self.ends[3]).next_multiple_of(INLINE_ALIGN);
+        &frame[start..frame.len() - handling::trailer_len(frame)]
     }
 }
 
@@ -520,9 +529,13 @@ impl Frame {
             end += len;
             end
         });
+        if !handling::is_plain(frame) {
+            handling::check(frame, direction == Direction::Request)?;
+        }
+        let sections = usize::from(end).next_multiple_of(INLINE_ALIGN);
         let inline_len = frame
             .len()
-            .checked_sub(usize::from(end).next_multiple_of(INLINE_ALIGN));
+            .checked_sub(sections + handling::trailer_len(frame));
         if inline_len.is_none_or(|len| len > INLINE_BYTES) {
             return Err(Violation::new(
                 "a message's sections do not add up to its length",

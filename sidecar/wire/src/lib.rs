@@ -7,6 +7,7 @@ pub mod control;
 pub mod counters;
 pub mod fork;
 pub mod frame;
+pub mod handling;
 pub mod lane;
 pub mod limits;
 pub mod manifest;
@@ -14,6 +15,7 @@ pub mod ranges;
 pub mod ring;
 pub mod segment;
 pub mod socket;
+pub mod stream;
 pub mod tally;
 pub mod value;
 

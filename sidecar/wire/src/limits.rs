@@ -16,6 +16,10 @@ pub const FAILURE_BYTES: usize = 8 << 10;
 pub const EXTENTS: usize = 128;
 /// Calls on one channel that have no answer yet.
 pub const CALLS_IN_FLIGHT: usize = 1024;
+/// Results that a replica keeps for one client's later calls, and that one request can take.
+pub const WINDOW: usize = 64;
+/// Operations of one replica that start while their request is still being copied.
+pub const STREAMED_OPERATIONS: usize = 16;
 /// Segments attached to one direction of a channel.
 pub const SEGMENTS: usize = 1024;
 /// Total size of the segments attached to one direction of a channel.

@@ -23,10 +23,11 @@ mod tag {
     pub const LIST: u8 = 11;
     pub const TUPLE: u8 = 12;
     pub const DICT: u8 = 13;
+    pub const PENDING: u8 = 14;
 }
 
 /// Where a buffer's bytes are. Part 0 is the frame's inline data, and the rest are its extents.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Slot {
     /// Which part.
     pub part: usize,
@@ -37,7 +38,7 @@ pub struct Slot {
 }
 
 /// Appends the manifest of `value` to `out`, asking `place` where each buffer goes. The error says
-/// why the value cannot be sent, and what to do.
+/// why the value cannot be sent, and what to do. `place` also hears of each pending result.
 #[inline]
 pub fn encode<'v, B>(
     value: &'v Value<B>,
@@ -87,6 +88,10 @@ impl<O: BufMut, P> Encoder<'_, O, P> {
             Value::Bytes(data) => {
                 self.out.put_u8(tag::BYTES);
                 self.buffer(data);
+            }
+            Value::Pending(call) => {
+                self.out.put_u8(tag::PENDING);
+                (self.place)(call);
             }
             Value::Arrow(kind, data) => {
                 self.out.put_slice(&[tag::ARROW, *kind as u8]);
@@ -195,8 +200,21 @@ pub fn decode<B>(
     total: usize,
     view: impl FnMut(Slot) -> B,
 ) -> Result<Value<B>, Violation> {
+    decode_with(manifest, part_len, total, view, &mut std::iter::empty())
+}
+
+/// As [`decode`], with the next of `results` in the place of each pending result.
+#[inline]
+pub fn decode_with<B>(
+    manifest: &[u8],
+    part_len: impl Fn(usize) -> Option<usize>,
+    total: usize,
+    view: impl FnMut(Slot) -> B,
+    results: &mut dyn Iterator<Item = Value<B>>,
+) -> Result<Value<B>, Violation> {
     let mut decoder = Decoder {
         rest: manifest,
+        results,
         part_len,
         view,
         values_left: VALUES - 1,
@@ -210,8 +228,9 @@ pub fn decode<B>(
     }
 }
 
-struct Decoder<'m, L, V> {
+struct Decoder<'m, B, L, V> {
     rest: &'m [u8],
+    results: &'m mut dyn Iterator<Item = Value<B>>,
     part_len: L,
     view: V,
     values_left: usize,
@@ -219,7 +238,7 @@ struct Decoder<'m, L, V> {
     bytes_left: usize,
 }
 
-impl<B, L: Fn(usize) -> Option<usize>, V: FnMut(Slot) -> B> Decoder<'_, L, V> {
+impl<B, L: Fn(usize) -> Option<usize>, V: FnMut(Slot) -> B> Decoder<'_, B, L, V> {
     fn value(&mut self, depth: usize) -> Result<Value<B>, Violation> {
         if depth > NESTING {
             return Err(Violation::new("a payload nests too deeply"));
@@ -249,6 +268,9 @@ impl<B, L: Fn(usize) -> Option<usize>, V: FnMut(Slot) -> B> Decoder<'_, L, V> {
             tag::DICT => Value::Dict(self.elements(2, |decoder| {
                 Ok((decoder.value(depth + 1)?, decoder.value(depth + 1)?))
             })?),
+            tag::PENDING => self.results.next().ok_or_else(|| {
+                Violation::new("a payload takes a result that its message does not name")
+            })?,
             unknown => return Err(Violation::new(format!("unknown value tag {unknown}"))),
         })
     }

@@ -168,11 +168,17 @@ impl<M: Memory> Producer<M> {
         Ok(true)
     }
 
+    /// Shows everything pushed to a peer that is awake. A later [`publish`](Self::publish) wakes it.
+    #[inline]
+    pub fn show(&mut self) {
+        self.own.header().tail.0.store(self.tail, Release);
+    }
+
     /// Shows the peer everything pushed. True if the doorbell must ring.
     #[inline]
     #[must_use]
     pub fn publish(&mut self) -> bool {
-        self.own.header().tail.0.store(self.tail, Release);
+        self.show();
         fence(SeqCst);
         let ticket = self.peer.header().ticket.0.load(Relaxed);
         ticket != AWAKE && ticket != std::mem::replace(&mut self.rung_for, ticket)

@@ -30,6 +30,9 @@ pub enum Value<B> {
     Tuple(Vec<Value<B>>),
     /// Keys and values, in order.
     Dict(Vec<(Value<B>, Value<B>)>),
+    /// In a request that is being sent: the result of an earlier call, which `B` names. No value
+    /// that is received has one.
+    Pending(B),
 }
 
 /// A dense array.
@@ -165,6 +168,7 @@ impl<B> Value<B> {
             Self::List(values) => Value::List(map_all(values)),
             Self::Tuple(values) => Value::Tuple(map_all(values)),
             Self::Bytes(data) => Value::Bytes(convert(data)),
+            Self::Pending(call) => Value::Pending(convert(call)),
             Self::Arrow(kind, data) => Value::Arrow(kind, convert(data)),
             Self::Array(array) => {
                 let Array {

@@ -157,6 +157,7 @@ impl Broker {
             let is_current = match channel.leaves_node() {
                 true => Ok(self.still_leaves(channel)),
                 false => (self.admit(service, &info.caller, &info.server))
+                    .map(|delivery| self.delivery_for(channel.client_key(), delivery))
                     .map(|delivery| [delivery, Delivery::Remote].contains(&info.delivery)),
             };
             match (is_current, channel.drain_deadline) {
@@ -256,6 +257,7 @@ impl Broker {
     ) -> Result<(), Fault> {
         let [caller, server] = [client, replica].map(|(id, _)| self.processes[&id].member.clone());
         let delivery = self.admit(service, &caller.identity, &server.identity)?;
+        let delivery = self.delivery_for(Some(client), delivery);
         // What the bridge writes is a snapshot already, so it needs no relay.
         let delivery = self.origin(client.0).map_or(delivery, |_| Delivery::Remote);
         if self.backoffs.contains_key(&(client, replica)) {
@@ -322,7 +324,7 @@ impl Broker {
     }
 
     fn set_obstacle(&mut self, client: EndpointKey, fault: Option<Fault>, is_barred: bool) {
-        if let Some(Role::Client { obstacle }) =
+        if let Some(Role::Client { obstacle, .. }) =
             self.endpoints.get_mut(&client).map(|e| &mut e.role)
             && *obstacle != fault
         {

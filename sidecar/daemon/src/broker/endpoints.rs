@@ -2,10 +2,10 @@
 
 use std::time::Instant;
 
-use memlane_wire::control::{EndpointId, ToProcess};
+use memlane_wire::control::{Delivery, EndpointId, ToProcess};
 use memlane_wire::{Code, Fault};
 
-use super::{Broker, Member, ProcessId};
+use super::{Broker, EndpointKey, Member, ProcessId};
 use crate::names::Qualified;
 
 pub(super) const ENDPOINTS_PER_POD: usize = 512;
@@ -18,18 +18,49 @@ pub struct Endpoint {
 
 #[derive(Debug)]
 pub enum Role {
-    /// `obstacle` is what the client was last told.
+    /// `obstacle` is what the client was last told. An `isolated` one gets no `shared` channel.
     Client {
         obstacle: Option<Fault>,
+        isolated: bool,
     },
     Replica {
         draining: bool,
     },
 }
 
+impl Role {
+    fn client(isolated: bool) -> Self {
+        Self::Client {
+            obstacle: None,
+            isolated,
+        }
+    }
+}
+
 impl Broker {
     pub fn connect(&mut self, process: ProcessId, id: EndpointId, service: &str, now: Instant) {
-        self.register(process, id, service, Role::Client { obstacle: None }, now);
+        self.register(process, id, service, Role::client(false), now);
+    }
+
+    pub fn connect_isolated(
+        &mut self,
+        process: ProcessId,
+        id: EndpointId,
+        service: &str,
+        now: Instant,
+    ) {
+        self.register(process, id, service, Role::client(true), now);
+    }
+
+    /// The delivery that `client` gets where the policies give it `admitted`.
+    pub(super) fn delivery_for(&self, client: Option<EndpointKey>, admitted: Delivery) -> Delivery {
+        match client
+            .and_then(|key| self.endpoints.get(&key))
+            .map(|endpoint| &endpoint.role)
+        {
+            Some(Role::Client { isolated: true, .. }) => Delivery::Isolated,
+            _ => admitted,
+        }
     }
 
     pub fn serve(&mut self, process: ProcessId, id: EndpointId, service: &str, now: Instant) {

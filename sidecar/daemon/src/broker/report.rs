@@ -112,7 +112,7 @@ impl Broker {
                     replicas: Vec::new(),
                 });
             match &endpoint.role {
-                Role::Client { obstacle } => {
+                Role::Client { obstacle, .. } => {
                     service.clients += 1;
                     service.refused_clients += usize::from(obstacle.is_some());
                 }

@@ -174,6 +174,9 @@ impl Node {
             ToSidecar::Connect { endpoint, service } => {
                 self.broker.connect(process, endpoint, &service, now)
             }
+            ToSidecar::ConnectIsolated { endpoint, service } => self
+                .broker
+                .connect_isolated(process, endpoint, &service, now),
             ToSidecar::Serve { endpoint, service } => {
                 self.broker.serve(process, endpoint, &service, now)
             }

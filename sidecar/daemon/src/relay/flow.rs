@@ -3,9 +3,13 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use memlane::transport::{Arena, Block, Loan, Lobby, Outbound, Packed, Parcel, stalled};
+use memlane::transport::{
+    Arena, Block, Loan, Lobby, MARK_ROOM, Outbound, Packed, Parcel, STREAM_FROM, Stream, stalled,
+};
 use memlane::{Deadline, Error};
-use memlane_engine::{Engine, Op, Report};
+use memlane_engine::{Engine, Op, Options, Report};
+use memlane_wire::handling::Handling;
+use memlane_wire::limits::EXTENTS;
 
 use super::Sender;
 
@@ -26,8 +30,8 @@ pub(super) type Copied = Box<dyn FnOnce(Snapshot, Result<Report, Error>) + Send>
 pub(super) struct Flow {
     pub(super) sender: Sender,
     pub(super) arena: Arc<Arena>,
-    /// Messages that wait for a block.
-    pub(super) lobby: Lobby<Parcel>,
+    /// Messages that wait for a block, and whether each is to be streamed.
+    pub(super) lobby: Lobby<(Parcel, bool)>,
     /// How many the engine has.
     copying: usize,
     /// By call number: the snapshot, or why there will be none.
@@ -49,7 +53,8 @@ impl Flow {
         self.lobby.is_empty() && self.copying == 0 && self.finished.is_empty()
     }
 
-    pub(super) fn accept(&mut self, source: Parcel) {
+    /// Takes a message for `receiver`.
+    pub(super) fn accept(&mut self, source: Parcel, receiver: Option<&Outbound>) {
         if source.parts() == 1 {
             let copy = Packed {
                 frame: source.reframe(&[]),
@@ -61,11 +66,14 @@ impl Flow {
             self.finished
                 .insert(source.call(), Ok(Snapshot { source, copy }));
         } else {
-            let len = extents(&source)
-                .last()
-                .map_or(0, |(offset, part)| offset + part.len());
+            let streams = source.bytes() >= STREAM_FROM
+                && source.can_stream()
+                && source.parts() <= EXTENTS
+                && receiver
+                    .is_some_and(|receiver| receiver.is_streamed(source.operation().as_bytes()));
+            let len = span(&source) + if streams { MARK_ROOM } else { 0 };
             self.lobby
-                .push(source.call(), len, source.deadline(), source);
+                .push(source.call(), len, source.deadline(), (source, streams));
         }
     }
 
@@ -77,7 +85,7 @@ impl Flow {
         read_next: bool,
         copied: impl Fn() -> Copied,
     ) {
-        while let Some((source, room)) = self.lobby.next(&self.arena, client) {
+        while let Some(((source, streams), room)) = self.lobby.next(&self.arena, client) {
             let block = match room {
                 Ok(block) => block,
                 Err(error) => {
@@ -85,14 +93,16 @@ impl Flow {
                     continue;
                 }
             };
-            let (snapshot, ops) = plan(source, block);
+            let (snapshot, ops) = plan(source, block, streams);
             let bytes = snapshot.copy.bytes;
             let settings = (self.sender.schedule.at(Deadline::now()).settings)
                 .overridden(snapshot.copy.journey.overrides);
             let mut options = settings.copy_options(engine, bytes, read_next);
             options.tenant = self.sender.tenant;
             self.copying += 1;
-            if bytes <= COPY_AT_ONCE && !engine.offloads(bytes, &options) {
+            if streams {
+                stream(snapshot, &ops, engine, options, copied());
+            } else if bytes <= COPY_AT_ONCE && !engine.offloads(bytes, &options) {
                 // SAFETY: the snapshot keeps the source's segments mapped, and owns the block.
                 let report = unsafe { engine.run(&ops, &options) };
                 self.copied(snapshot, report.map_err(stalled));
@@ -128,6 +138,28 @@ fn finish(mut snapshot: Snapshot, report: Result<Report, Error>, copied: Copied)
     copied(snapshot, report);
 }
 
+/// Copies in steps, and gives the snapshot up after the first, for the replica to follow the rest.
+fn stream(snapshot: Snapshot, ops: &[Op], engine: &Engine, options: Options, copied: Copied) {
+    let source = snapshot.source.clone();
+    let position = |end: usize| {
+        let before =
+            |(offset, part): (usize, *const [u8])| end.saturating_sub(offset).min(part.len());
+        extents(&source).map(before).sum()
+    };
+    let block = Arc::clone(&snapshot.copy.loan.blocks[0]);
+    let stream = Stream::new(block, span(&source), ops, position, engine, options);
+    let started = Box::new(|report| finish(snapshot, report, copied));
+    // SAFETY: the last callback keeps the source's segments mapped.
+    unsafe { stream.submit(engine, Some(started), Box::new(|_| drop(source))) };
+}
+
+/// How many bytes the snapshot of `source` spans.
+fn span(source: &Parcel) -> usize {
+    extents(source)
+        .last()
+        .map_or(0, |(offset, part)| offset + part.len())
+}
+
 /// Each extent of `source`, with its offset in a snapshot.
 fn extents(source: &Parcel) -> impl Iterator<Item = (usize, *const [u8])> {
     (1..source.parts())
@@ -139,8 +171,8 @@ fn extents(source: &Parcel) -> impl Iterator<Item = (usize, *const [u8])> {
         })
 }
 
-fn plan(source: Parcel, block: Block) -> (Snapshot, Vec<Op>) {
-    let (ops, placed): (Vec<_>, Vec<_>) = extents(&source)
+fn plan(source: Parcel, block: Block, streamed: bool) -> (Snapshot, Vec<Op>) {
+    let (ops, mut placed): (Vec<_>, Vec<_>) = extents(&source)
         .map(|(offset, part)| {
             let copy = Op::Copy {
                 dst: block.start().wrapping_add(offset),
@@ -150,12 +182,22 @@ fn plan(source: Parcel, block: Block) -> (Snapshot, Vec<Op>) {
             (copy, block.extent(offset, part.len()))
         })
         .unzip();
+    placed.extend(streamed.then(|| Stream::mark_extent(&block, span(&source))));
+    let mut frame = source.reframe(&placed);
+    if streamed {
+        let arguments: Vec<_> = source.arguments().collect();
+        Handling {
+            streamed,
+            ..source.handling()
+        }
+        .write(&mut frame, &arguments);
+    }
     let loan = Loan {
         blocks: vec![Arc::new(block)],
         in_flight: None,
     };
     let copy = Packed {
-        frame: source.reframe(&placed),
+        frame,
         loan,
         journey: source.journey(),
         bytes: source.bytes(),

@@ -8,6 +8,7 @@ mod accounts;
 mod flow;
 mod route;
 mod routes;
+mod window;
 
 use std::io;
 use std::os::fd::OwnedFd;

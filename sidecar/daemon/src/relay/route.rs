@@ -10,6 +10,7 @@ use memlane_wire::frame::{Direction, Signal};
 use memlane_wire::limits::CALLS_IN_FLIGHT;
 
 use super::flow::{Flow, Snapshot};
+use super::window::Window;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Progress {
@@ -46,6 +47,12 @@ impl Leg {
         self.outbound()
             .inspect(|outbound| outbound.signal(signal, number));
     }
+
+    /// As [`signal`](Self::signal), but it waits for the end of the route's next `forward`.
+    fn enqueue(&self, signal: Signal, number: u64) {
+        self.outbound()
+            .inspect(|outbound| outbound.enqueue(signal, number));
+    }
 }
 
 pub(super) struct Route {
@@ -66,6 +73,9 @@ pub(super) struct Route {
     untaken: VecDeque<Parcel>,
     /// The replica is draining, and the client has yet to hear.
     announce_drain: bool,
+    /// Whether the client has yet to be woken for a `Done`.
+    announce_done: bool,
+    window: Window,
 }
 
 impl Route {
@@ -82,6 +92,8 @@ impl Route {
             arriving: VecDeque::new(),
             untaken: VecDeque::new(),
             announce_drain: false,
+            announce_done: false,
+            window: Window::default(),
         }
     }
 
@@ -117,15 +129,21 @@ impl Route {
                     ));
                 }
                 self.last_call = call;
+                self.window.request(&parcel)?;
                 if self.server.is_gone() {
                     self.client.signal(Signal::Declined, call);
                 } else {
                     self.calls.insert(call, Progress::Arriving);
                     self.arriving.push_back(call);
-                    self.requests.accept(parcel);
+                    self.requests.accept(parcel, self.server.outbound());
                 }
             }
             Incoming::Signal(Signal::Cancel, call) => self.cancel(call),
+            Incoming::Signal(signal @ (Signal::Fetch | Signal::Forget), call) => {
+                if self.window.signal(signal, call) {
+                    self.end_unfetched(call);
+                }
+            }
             Incoming::Signal(Signal::Awaiting, call) => match self.calls.get(&call) {
                 Some(Progress::Forwarded) => self.server.signal(Signal::Awaiting, call),
                 _ => self.replies.lobby.awaiting(call),
@@ -159,7 +177,7 @@ impl Route {
         match incoming {
             Incoming::Message(parcel) if parcel.direction() == Direction::Reply => {
                 self.answered(parcel.call())?;
-                self.replies.accept(parcel);
+                self.replies.accept(parcel, None);
             }
             Incoming::Failure(call, error) => {
                 self.answered(call)?;
@@ -170,11 +188,28 @@ impl Route {
             {
                 self.client.signal(Signal::Stalled, call);
             }
+            Incoming::Signal(Signal::Done, call)
+                if self.calls.get(&call) == Some(&Progress::Forwarded) =>
+            {
+                if self.window.done(call)? {
+                    self.end_unfetched(call);
+                }
+                self.untaken.retain(|request| request.call() != call);
+                self.client.enqueue(Signal::Done, call);
+                self.announce_done = true;
+            }
             Incoming::Signal(Signal::Draining, _) => self.announce_drain = true,
             Incoming::Signal(Signal::Release | Signal::Detach, _) => {}
             _ => return Err(Violation::new("it sent a frame that a server may not send")),
         }
         Ok(())
+    }
+
+    /// Ends a call that has run, and whose result nobody wants.
+    fn end_unfetched(&mut self, call: u64) {
+        if self.calls.get(&call) == Some(&Progress::Forwarded) {
+            self.calls.remove(&call);
+        }
     }
 
     fn answered(&mut self, call: u64) -> Result<(), Violation> {
@@ -198,11 +233,19 @@ impl Route {
         }
         if let Some(server) = self.server.outbound() {
             client.own().set_load(server.peer().load());
-            while let Some((call, outcome)) = self
-                .arriving
-                .front()
-                .and_then(|call| self.requests.finished.remove_entry(call))
-            {
+            // What came together goes on together, so that the replica sees a chain whole.
+            let mut has_sent = false;
+            loop {
+                let first = self.arriving.front().copied();
+                while let Some((signal, call)) = self.window.next_signal(first) {
+                    server.enqueue(signal, call);
+                    has_sent = true;
+                }
+                let Some((call, outcome)) =
+                    first.and_then(|call| self.requests.finished.remove_entry(&call))
+                else {
+                    break;
+                };
                 self.arriving.pop_front();
                 let wanted = self.calls.remove(&call) == Some(Progress::Arriving);
                 match outcome.and_then(|snapshot| wanted.then_some(snapshot).ok_or_else(cancelled))
@@ -210,23 +253,34 @@ impl Route {
                     Ok(Snapshot { source, mut copy }) => {
                         // Should the sidecar die now, the client must assume that the call ran.
                         client.own().set_taken(call);
-                        server.send(call, &mut copy, false);
+                        server.send(call, &mut copy, true);
+                        has_sent = true;
                         self.calls.insert(call, Progress::Forwarded);
                         self.untaken.extend((source.parts() > 1).then_some(source));
                     }
-                    Err(error) => client.fail(call, &error),
+                    Err(error) => {
+                        self.window.answered(call);
+                        client.fail(call, &error);
+                    }
                 }
+            }
+            if has_sent {
+                server.flush();
             }
             let taken = server.peer().taken();
             self.untaken.retain(|request| request.call() > taken);
         }
         while let Some((call, outcome)) = self.replies.finished.pop_first() {
             self.calls.remove(&call);
+            self.window.answered(call);
             // The source goes first, so that the replica's next reply finds its block free.
             match outcome.map(|snapshot| snapshot.copy) {
                 Ok(mut copy) => client.send(call, &mut copy, false),
                 Err(error) => client.fail(call, &error),
             }
+        }
+        if std::mem::take(&mut self.announce_done) {
+            client.flush();
         }
     }
 

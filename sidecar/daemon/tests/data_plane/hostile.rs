@@ -8,8 +8,9 @@ use memlane::{Array, ArrayKind, CallOptions, ErrorKind, Value};
 use memlane_wire::control::{self, Purpose, ToProcess, ToSidecar, VERSIONS};
 use memlane_wire::fork::LocalFd;
 use memlane_wire::frame::{self, Direction, Envelope, Extent, Signal};
+use memlane_wire::handling::Handling;
 use memlane_wire::lane::Lane;
-use memlane_wire::limits::{CALLS_IN_FLIGHT, CONTROL_BYTES};
+use memlane_wire::limits::{CALLS_IN_FLIGHT, CONTROL_BYTES, WINDOW};
 use memlane_wire::manifest::{self, Slot};
 use memlane_wire::ring::{Consumer, Memory, Producer};
 use memlane_wire::segment::{self, Pages, Segment};
@@ -136,6 +137,13 @@ impl Forger {
     /// Sends call 1, with one extent.
     fn claim(&mut self, extent: Extent, manifest: &[u8]) {
         self.send(&self.message(1, &[extent], manifest));
+    }
+
+    /// Sends `call`, which takes the results of `arguments`.
+    fn ask(&mut self, call: u64, handling: Handling, arguments: &[u64], manifest: &[u8]) {
+        let mut frame = self.message(call, &[], manifest);
+        handling.write(&mut frame, arguments);
+        self.send(&frame);
     }
 
     fn message(&self, call: u64, extents: &[Extent], manifest: &[u8]) -> Vec<u8> {
@@ -290,6 +298,51 @@ const OFFENCES: [Offence; 15] = [
     }),
 ];
 
+const KEEP: Handling = Handling {
+    keep: true,
+    in_order: false,
+    streamed: false,
+};
+
+/// Those that only a client can commit.
+const CHAIN_OFFENCES: [Offence; 3] = [
+    ("keeping more results than a window holds", |forger| {
+        for call in (1..).take(WINDOW + 2) {
+            forger.ask(call, KEEP, &[], &manifest(&Value::None));
+        }
+    }),
+    ("a pending result that names no call", |forger| {
+        forger.ask(1, KEEP, &[], &manifest(&Value::Pending(Slot::default())))
+    }),
+    ("streaming to a handler that did not ask", |forger| {
+        let mut frame = forger.message(1, &[WHOLE, Extent { len: 4, ..WHOLE }], &bytes_at(1, 0, 1));
+        Handling {
+            streamed: true,
+            ..KEEP
+        }
+        .write(&mut frame, &[]);
+        forger.send(&frame);
+    }),
+];
+
+#[test]
+fn a_client_cannot_name_the_result_of_another() {
+    each_delivery("", |rig| {
+        let (_server, owner) = (rig.serve(), rig.connect());
+        let secret = owner.submit("echo", "secret").unwrap();
+        assert!(secret.wait_done(PATIENCE).unwrap());
+        let mut forger = Forger::join(rig, Direction::Request);
+        forger.ask(2, KEEP, &[1], &manifest(&Value::Pending(Slot::default())));
+        forger.await_frame();
+        let mut answer = Vec::new();
+        forger.consumer.pop(&mut answer).unwrap();
+        assert!(matches!(
+            frame::Frame::parse(&answer),
+            Ok(frame::Frame::Failure(2, _))
+        ));
+    });
+}
+
 #[test]
 fn a_client_that_lies_is_dropped_and_others_go_on() {
     each_delivery("", |rig| {
@@ -298,7 +351,7 @@ fn a_client_that_lies_is_dropped_and_others_go_on() {
         honest.claim(WHOLE, &misshapen(4));
         honest.await_frame();
 
-        for (offence, commit) in OFFENCES {
+        for (offence, commit) in OFFENCES.into_iter().chain(CHAIN_OFFENCES) {
             let mut forger = Forger::join(rig, Direction::Request);
             commit(&mut forger);
             eventually(&format!("it is dropped for {offence}"), || {
@@ -315,8 +368,11 @@ fn a_server_that_lies_is_dropped_and_its_call_fails() {
     let unasked: Offence = ("an answer to no call", |forger| {
         forger.send(&forger.message(9, &[], &manifest(&Value::None)))
     });
+    let withheld: Offence = ("withholding a result that no call takes", |forger| {
+        forger.send(&Signal::Done.encode(1))
+    });
     each_delivery("", |rig| {
-        for (offence, commit) in OFFENCES.into_iter().chain([unasked]) {
+        for (offence, commit) in OFFENCES.into_iter().chain([unasked, withheld]) {
             let (client, mut forger) = std::thread::scope(|scope| {
                 let forger = scope.spawn(|| Forger::join(rig, Direction::Reply));
                 (rig.connect(), forger.join().unwrap())

@@ -2,12 +2,14 @@
 
 mod bulk;
 mod calls;
+mod chains;
 mod hostile;
 mod http;
 mod memory;
 mod remote;
 mod replicas;
 mod rig;
+mod streaming;
 #[path = "../support/mod.rs"]
 mod support;
 mod telemetry;

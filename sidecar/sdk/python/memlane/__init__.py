@@ -3,6 +3,7 @@
 Importing this package imports neither NumPy, torch nor pyarrow: the embedded sidecar runs from it.
 """
 
+from memlane._chaining import Chaining
 from memlane._client import Allocator, Client, Pipeline, connect
 from memlane._errors import (
     Cancelled,
@@ -25,6 +26,7 @@ from memlane._server import Server
 __all__ = [
     "Allocator",
     "Cancelled",
+    "Chaining",
     "Client",
     "DeadlineExceeded",
     "Error",

@@ -6,17 +6,24 @@ from numpy.typing import DTypeLike, NDArray
 from typing_extensions import disjoint_base
 
 from memlane._arrays import Shape
+from memlane._chaining import Chaining
 
 _Engine: TypeAlias = Literal["auto", "cpu", "dsa", "gpu"]
 _CacheInjection: TypeAlias = bool | Literal["auto", "always", "never"]
+_Forwarding: TypeAlias = Literal[
+    "server", "sidecar", "inline", "evicted", "other-replica", "remote", "no-sidecar"
+]
 _Socket: TypeAlias = str | os.PathLike[str] | None
 
 __all__ = [
+    "DEFAULT_WINDOW",
+    "LARGEST_WINDOW",
     "VERSION",
     "Allocator",
     "Answer",
     "Bell",
     "Buffer",
+    "Chunks",
     "Client",
     "Future",
     "Identity",
@@ -32,6 +39,8 @@ __all__ = [
     "set_memory_handler",
 ]
 
+DEFAULT_WINDOW: Final[int]
+LARGEST_WINDOW: Final[int]
 VERSION: Final[str]
 
 @final
@@ -70,6 +79,14 @@ class Path:
     @property
     def fallback(self) -> str | None:
         """Why the intended engine was not used."""
+    @property
+    def streamed(self) -> bool:
+        """Whether the request was delivered while its last copy was still being made."""
+
+@final
+class Chunks:
+    def __iter__(self) -> Self: ...
+    def __next__(self) -> Any: ...
 
 @final
 class Message:
@@ -83,6 +100,13 @@ class Message:
         """The raw bytes of a payload that is one buffer, array or table."""
     def tensor(self, copy: bool = True) -> Any:
         """The payload with its arrays as torch tensors. Never write to one that is not a copy."""
+    def chunks(self, *keys: str | int, size: int = ...) -> Chunks:
+        """The buffer or array that `keys` lead to, in views of about `size` bytes (1 MiB).
+
+        Each is yielded once it has arrived. An array is cut between rows.
+        """
+    def part(self, *keys: str | int) -> Any:
+        """The entry of the payload that `keys` lead to, as soon as that has arrived."""
     @property
     def operation(self) -> str:
         """What a request asks for; empty in a reply."""
@@ -123,20 +147,28 @@ class Reply:
 
 @final
 class Future:
-    """A call under way. Dropping it discards the answer, but does not stop the call."""
+    """A call under way. Dropping it discards the answer, but does not stop the call.
+
+    In the payload of a later call, it stands for its result.
+    """
 
     def result(self, timeout: float | None = None) -> Message:
         """Waits for the reply. If `timeout` passes first, the call goes on."""
     def done(self) -> bool: ...
     def cancel(self) -> bool:
         """Ends the call with `Cancelled`; false if it had already ended."""
+    @property
+    def forwarding(self) -> _Forwarding | None:
+        """The longest way that a pending result has taken to this call, if any has."""
     def __await__(self) -> Generator[Any, None, Message]: ...
     def _wait_consumed(self) -> None: ...
     def _is_done_or_ring(self, bell: Bell, token: int) -> bool: ...
 
 @disjoint_base
 class Client:
-    def __new__(cls, service: str, socket: _Socket, timeout: float | None) -> Self: ...
+    def __new__(
+        cls, service: str, socket: _Socket, timeout: float | None, chaining: Chaining | None = None
+    ) -> Self: ...
     def call(
         self,
         operation: str,
@@ -163,6 +195,8 @@ class Client:
         """Returns once no engine or peer still reads `source`."""
     @property
     def service(self) -> str: ...
+    def chain_counts(self) -> dict[str, int]:
+        """Pending results by the way that they took; and how many were `unfetched` or `packed`."""
     def close(self) -> None:
         """Cancels the calls that have no answer yet. Views and arrays stay valid."""
     def _reserve(self, len: int, timeout: float | None) -> Buffer: ...
@@ -186,7 +220,12 @@ class Pipeline:
 @final
 class Replica:
     def __new__(
-        cls, service: str, socket: _Socket, timeout: float | None, batches: Mapping[str, int]
+        cls,
+        service: str,
+        socket: _Socket,
+        timeout: float | None,
+        batches: Mapping[str, int],
+        streamed: Sequence[str],
     ) -> Self: ...
     def receive(self) -> list[Message]: ...
     def drain(self) -> None: ...

@@ -38,26 +38,37 @@ class Server:
         self._socket = socket
         self._threads = threads
         self._routes: dict[str, _routes.Route] = {}
+        self._streamed: list[str] = []
         self._run: _Run | None = None
         self._stop_requests = 0
 
     def handler(
-        self, operation: str, *, batch: int | None = None
+        self, operation: str, *, batch: int | None = None, stream: bool = False
     ) -> Callable[[_Handler], _Handler]:
         """A decorator for the function that takes a `Message` and returns the reply's payload.
 
         With `batch`, it takes a list of up to that many waiting requests, and returns a list.
+        With `stream`, it starts while a large request is being copied; see `Message.chunks`.
         """
         if not isinstance(operation, str):
             raise TypeError('handler() takes the name of the operation: @server.handler("name")')
         if batch is not None and batch < 1:
             raise ValueError(f"batch is {batch}; a batch has at least one request")
+        if batch is not None and stream:
+            raise ValueError("a batch would wait for each of its requests; give batch or stream")
 
         def register(function: _Handler) -> _Handler:
             if self._run in _running:
                 raise RuntimeError("the server is running; add its handlers before starting it")
             if operation in self._routes:
                 raise ValueError(f"{operation!r} already has a handler; give this one another name")
+            if stream:
+                # Only now, because the sidecar imports this module too.
+                from inspect import iscoroutinefunction
+
+                if iscoroutinefunction(function):
+                    raise ValueError("an async handler would stop its loop at each chunk; use def")
+                self._streamed.append(operation)
             self._routes[operation] = _routes.Route(operation, function, batch)
             return function
 
@@ -71,7 +82,7 @@ class Server:
             raise RuntimeError('the server has no handler; add one with @server.handler("name")')
         _process.forward_warnings()
         batches = {name: route.batch for name, route in self._routes.items() if route.batch}
-        replica = _native.Replica(self.service, self._socket, timeout, batches)
+        replica = _native.Replica(self.service, self._socket, timeout, batches, self._streamed)
         self._run = _Run(replica, self.service, dict(self._routes), self._threads)
 
     def stop(self, timeout: float | None = None) -> None:

@@ -9,8 +9,10 @@ use std::path::PathBuf;
 
 use memlane::{CallOptions, Patience, Payload};
 use pyo3::prelude::*;
+use pyo3::types::PyDict;
 
 use crate::arguments::{Overrides, connecting, duration};
+use crate::chain::{self, Chaining};
 use crate::encode;
 use crate::errors::DeadlineExceeded;
 use crate::future::Future;
@@ -41,14 +43,17 @@ pub struct Client(pub memlane::Client);
 #[pymethods]
 impl Client {
     #[new]
+    #[pyo3(signature = (service, socket, timeout, chaining = None))]
     fn new(
         py: Python<'_>,
         service: &str,
         socket: Option<PathBuf>,
         timeout: Option<f64>,
+        chaining: Option<Chaining>,
     ) -> PyResult<Self> {
+        let chaining = chaining.map(Into::into).unwrap_or_default();
         connecting(py, socket, timeout, |options| {
-            memlane::Client::connect_with(service, options)
+            memlane::Client::connect_with(service, &options.clone().chaining(chaining))
         })
         .map(Self)
     }
@@ -119,6 +124,10 @@ impl Client {
     #[getter]
     fn service(&self) -> &str {
         self.0.service()
+    }
+
+    fn chain_counts<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
+        chain::counts(py, without_gil(py, || self.0.chain_counts()))
     }
 
     fn close(&self, py: Python<'_>) {

@@ -14,6 +14,7 @@ use pyo3::{IntoPyObjectExt, intern};
 use crate::errors::{Lie, exception};
 use crate::helpers::{CARRIER_DTYPE, PARSE_DTYPE, READ_ARROW, TO_TENSOR};
 use crate::memory::View;
+use crate::stream;
 
 type Received = Value<memlane::View>;
 
@@ -24,21 +25,30 @@ pub enum Arrays {
     Tensors { copy: bool },
 }
 
-/// The payload of `message`. A lie in it drops the peer that sent it.
+/// The payload of `message`, once all of it has arrived. A lie in it drops the peer that sent it.
 pub fn payload<'py>(
     py: Python<'py>,
     message: &memlane::Message,
     arrays: Arrays,
 ) -> PyResult<Bound<'py, PyAny>> {
-    Decoder { py, arrays }
-        .value(message.value())
-        .map_err(|error| {
-            if error.is_instance_of::<Lie>(py) {
-                exception(message.reject(error.value(py).to_string()))
-            } else {
-                error
-            }
-        })
+    stream::wait(py, message, message.value())?;
+    part(py, message, message.value(), arrays)
+}
+
+/// As [`payload`], for `value` within it, and without waiting.
+pub fn part<'py>(
+    py: Python<'py>,
+    message: &memlane::Message,
+    value: &Received,
+    arrays: Arrays,
+) -> PyResult<Bound<'py, PyAny>> {
+    Decoder { py, arrays }.value(value).map_err(|error| {
+        if error.is_instance_of::<Lie>(py) {
+            exception(message.reject(error.value(py).to_string()))
+        } else {
+            error
+        }
+    })
 }
 
 #[inline]

@@ -16,6 +16,7 @@ use pyo3::types::{
 use pyo3::{ffi, intern};
 
 use crate::errors::InvalidPayload;
+use crate::future::Future;
 use crate::helpers::{ADAPT, DESCRIBE_DTYPE};
 use crate::owner::{Owner, release_dropped};
 
@@ -23,14 +24,16 @@ type Encoded = Value<Source<'static>>;
 
 #[inline]
 pub fn payload(object: &Bound<'_, PyAny>) -> PyResult<Payload<'static>> {
-    Encoder { values: 0 }
+    Encoder::default()
         .value(object, 0)
         .map(Payload::from)
         .inspect_err(|_| release_dropped(object.py()))
 }
 
+#[derive(Default)]
 struct Encoder {
     values: usize,
+    futures: usize,
 }
 
 impl Encoder {
@@ -81,7 +84,7 @@ impl Encoder {
         } else if let Ok(dict) = object.cast_exact::<PyDict>() {
             // A copy, because another thread can change the original whenever a helper runs.
             let entry =
-                |(key, value)| Ok((self.value(&key, depth + 1)?, self.value(&value, depth + 1)?));
+                |(key, value)| Ok((self.key(&key, depth + 1)?, self.value(&value, depth + 1)?));
             Value::Dict(dict.copy()?.iter().map(entry).collect::<PyResult<_>>()?)
         } else if object.is_exact_instance_of::<PyMemoryView>()
             || object.is_exact_instance_of::<PyByteArray>()
@@ -91,9 +94,22 @@ impl Encoder {
             Value::Complex(number.real(), number.imag())
         } else if let Ok(plain) = object.cast_exact::<PyUntypedArray>() {
             array(plain, ArrayKind::NumPy, None)?
+        } else if let Ok(future) = object.cast_exact::<Future>() {
+            self.futures += 1;
+            (&future.get().call).into()
         } else {
             return Ok(None);
         }))
+    }
+
+    fn key(&mut self, key: &Bound<'_, PyAny>, depth: usize) -> PyResult<Encoded> {
+        let (futures, key) = (self.futures, self.value(key, depth)?);
+        if self.futures > futures {
+            return Err(InvalidPayload::new_err(
+                "a dict's key holds a Future, whose result may not be hashable; make it a value",
+            ));
+        }
+        Ok(key)
     }
 
     fn elements<'py>(

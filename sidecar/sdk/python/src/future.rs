@@ -18,7 +18,7 @@ use crate::waiting::{lock, patiently, without_gil};
 
 #[pyclass(frozen, weakref, module = "memlane")]
 pub struct Future {
-    call: Call,
+    pub call: Call,
     outcome: PyOnceLock<memlane::Result<Py<Message>>>,
     watchers: OnceLock<Arc<Watchers>>,
 }
@@ -48,8 +48,8 @@ impl Future {
         let outcome = self.outcome.get_or_try_init(py, || {
             match self
                 .call
-                .take()
-                .expect("only this takes the result of a call, once it has ended")
+                .peek()
+                .expect("the call has ended, and nothing takes its result")
             {
                 Ok(message) => Py::new(py, Message::new(message, None)).map(Ok),
                 Err(error) => Ok(Err(error)),
@@ -67,6 +67,11 @@ impl Future {
 
     fn cancel(&self, py: Python<'_>) -> bool {
         without_gil(py, || self.call.cancel())
+    }
+
+    #[getter]
+    fn forwarding(&self, py: Python<'_>) -> Option<&'static str> {
+        without_gil(py, || self.call.forwarding()).map(memlane::Forwarding::name)
     }
 
     fn __await__<'py>(this: &Bound<'py, Self>) -> PyResult<Bound<'py, PyAny>> {

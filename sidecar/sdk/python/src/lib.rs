@@ -5,6 +5,7 @@
 
 mod allocator;
 mod arguments;
+mod chain;
 mod client;
 mod decode;
 mod encode;
@@ -16,6 +17,7 @@ mod memory;
 mod message;
 mod owner;
 mod server;
+mod stream;
 mod trace;
 mod waiting;
 
@@ -41,9 +43,14 @@ mod _native {
         message::{Identity, Message, Path},
         run_sidecar,
         server::{Answer, Replica, Reply},
+        stream::Chunks,
         waiting::set_main_thread,
     };
 
+    #[pymodule_export]
+    const DEFAULT_WINDOW: usize = memlane::Chaining::DEFAULT_WINDOW;
+    #[pymodule_export]
+    const LARGEST_WINDOW: usize = memlane::limits::WINDOW;
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");
 }

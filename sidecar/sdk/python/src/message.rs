@@ -5,13 +5,14 @@ use std::sync::{Mutex, OnceLock};
 use memlane::{Responder, Value};
 use pyo3::exceptions::{PyRuntimeError, PyTypeError};
 use pyo3::prelude::*;
-use pyo3::types::{IntoPyDict, PyDict};
+use pyo3::types::{IntoPyDict, PyDict, PyTuple};
 
 use crate::decode::{self, Arrays};
 use crate::errors::{exception, refusal};
 use crate::helpers::EMPTY_REPLY;
 use crate::memory::Buffer;
 use crate::server::{Answer, Reply};
+use crate::stream::{self, Chunks};
 use crate::waiting::{lock, without_gil};
 
 #[pyclass(frozen, module = "memlane")]
@@ -63,6 +64,7 @@ impl Message {
                 "the payload is not one buffer, array or table, so it has no raw bytes; use .value",
             )
         };
+        stream::wait(py, &self.message, self.message.value())?;
         decode::memoryview(py, self.message.data().ok_or_else(several)?)
     }
 
@@ -77,6 +79,23 @@ impl Message {
             ));
         }
         decode::payload(py, &self.message, Arrays::Tensors { copy })
+    }
+
+    #[pyo3(signature = (*keys, size = 1 << 20))]
+    fn chunks(&self, keys: &Bound<'_, PyTuple>, size: usize) -> PyResult<Chunks> {
+        Chunks::new(
+            keys.py(),
+            &self.message,
+            stream::locate(&self.message, keys)?,
+            size,
+        )
+    }
+
+    #[pyo3(signature = (*keys))]
+    fn part<'py>(&self, keys: &Bound<'py, PyTuple>) -> PyResult<Bound<'py, PyAny>> {
+        let value = stream::locate(&self.message, keys)?;
+        stream::wait(keys.py(), &self.message, value)?;
+        decode::part(keys.py(), &self.message, value, Arrays::AsSent)
     }
 
     #[getter]
@@ -118,6 +137,7 @@ impl Message {
             inline: path.inline,
             cache_injection: path.cache_injection,
             fallback: path.fallback.map(|fallback| fallback.name()),
+            streamed: path.streamed,
         }
     }
 
@@ -181,6 +201,7 @@ pub struct Path {
     inline: bool,
     cache_injection: bool,
     fallback: Option<&'static str>,
+    streamed: bool,
 }
 
 #[pymethods]

@@ -31,9 +31,10 @@ impl Replica {
         socket: Option<PathBuf>,
         timeout: Option<f64>,
         batches: HashMap<String, usize>,
+        streamed: Vec<String>,
     ) -> PyResult<Self> {
         let server = connecting(py, socket, timeout, |options| {
-            memlane::Server::bind_with(service, options)
+            memlane::Server::bind_with(service, &options.clone().streaming(streamed))
         })?;
         Ok(Self { server, batches })
     }

@@ -33,6 +33,21 @@ def checksum(request):
 
 
 @operation()
+def digest(request):
+    def walk(value):
+        match value:
+            case dict():
+                return walk(list(value.items()))
+            case list() | tuple():
+                return zlib.crc32(repr([walk(each) for each in value]).encode())
+            case np.ndarray() | memoryview():
+                return zlib.crc32(value)
+        return value
+
+    return walk(request.value)
+
+
+@operation()
 def pid(request):
     return os.getpid()
 

@@ -50,7 +50,7 @@ mod workspace;
 pub use buffer::Buffer;
 #[doc(hidden)]
 pub use client::proxy;
-pub use client::{Call, Client, Map, Pipeline};
+pub use client::{Call, ChainCounts, Chaining, Client, Forwarding, Map, Pipeline};
 pub use deadline::Deadline;
 pub use memlane_engine::{Dim, EngineChoice, EngineKind, Fallback};
 pub use memlane_wire::control::{Delivery, Identity, default_socket};

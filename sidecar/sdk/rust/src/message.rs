@@ -1,5 +1,8 @@
 //! What a receiver gets: a decoded message, and views of its buffers.
 
+mod arguments;
+mod arrival;
+
 use std::ptr;
 
 use memlane_engine::{EngineKind, Fallback};
@@ -63,7 +66,7 @@ impl View {
     /// The bytes, if the sender cannot change them: they came in the ring, or the sidecar wrote them.
     #[inline]
     pub fn frozen(&self) -> Option<&[u8]> {
-        let frozen = self.inline || self.parcel.channel().delivery != Delivery::Shared;
+        let frozen = self.inline || (self.parcel.is_snapshot() && self.has_arrived());
         // SAFETY: the bytes are this process's own copy, or one that the sidecar no longer writes.
         frozen.then(|| unsafe { self.as_slice() })
     }
@@ -130,6 +133,8 @@ pub struct Path {
     pub cache_injection: bool,
     /// Why the intended engine was not used.
     pub fallback: Option<Fallback>,
+    /// Whether the request was delivered while its last copy was still being made.
+    pub streamed: bool,
 }
 
 /// A request or a reply, as received.
@@ -158,7 +163,7 @@ impl Message {
                 }),
                 parcel: None,
             }),
-            _ => Self::decode(parcel),
+            _ => Self::decode(parcel, &mut std::iter::empty()),
         }
     }
 
@@ -177,7 +182,7 @@ impl Message {
         self.parcel().parts() == 1
     }
 
-    fn decode(parcel: Parcel) -> Result<Self> {
+    fn decode(parcel: Parcel, results: &mut dyn Iterator<Item = Value<View>>) -> Result<Self> {
         let spilled;
         let (manifest, parts) = match parcel.manifest() {
             Some(manifest) => (manifest, parcel.parts()),
@@ -202,9 +207,8 @@ impl Message {
                 .filter(|_| part < parts)
                 .map(<*const [u8]>::len)
         };
-        match manifest::decode(manifest, part_len, parcel.bytes(), |slot| {
-            View::new(&parcel, slot)
-        }) {
+        let view = |slot| View::new(&parcel, slot);
+        match manifest::decode_with(manifest, part_len, parcel.bytes(), view, results) {
             Ok(value) => Ok(Self {
                 value,
                 parcel: Some(parcel),
@@ -280,6 +284,7 @@ impl Message {
             inline: self.is_inline(),
             cache_injection: journey.injected,
             fallback: Fallback::from_code(journey.fallback),
+            streamed: self.parcel().handling().streamed,
         }
     }
 

@@ -4,10 +4,10 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use memlane_engine::EngineChoice;
-use memlane_wire::limits::METADATA_BYTES;
+use memlane_wire::limits::{METADATA_BYTES, STREAMED_OPERATIONS, WINDOW};
 use memlane_wire::{control, frame};
 
-use crate::{Deadline, Error, ErrorKind, Result};
+use crate::{Chaining, Deadline, Error, ErrorKind, Result};
 
 /// How long to wait, and what else may end the wait. The default waits for ever.
 #[derive(Clone, Copy)]
@@ -169,6 +169,8 @@ impl<'a> CallOptions<'a> {
 pub struct ConnectOptions<'a> {
     socket: PathBuf,
     pub(crate) timeout: Duration,
+    pub(crate) chaining: Chaining,
+    pub(crate) streaming: Vec<String>,
     interrupted: Option<&'a (dyn Fn() -> bool + Sync)>,
 }
 
@@ -177,6 +179,8 @@ impl Default for ConnectOptions<'_> {
         Self {
             socket: control::default_socket(),
             timeout: Duration::from_secs(10),
+            chaining: Chaining::default(),
+            streaming: Vec::new(),
             interrupted: None,
         }
     }
@@ -202,6 +206,34 @@ impl<'a> ConnectOptions<'a> {
     #[must_use]
     pub fn timeout(self, timeout: Duration) -> Self {
         Self { timeout, ..self }
+    }
+
+    /// For a client: how it treats calls that take the results of others.
+    #[must_use]
+    pub fn chaining(self, chaining: Chaining) -> Self {
+        Self { chaining, ..self }
+    }
+
+    /// For a server: the operations whose large requests it receives while they are still being
+    /// copied. Their handlers must follow the copy, with [`View::chunks`](crate::View::chunks),
+    /// [`View::wait_for`](crate::View::wait_for) or [`Message::wait_complete`](crate::Message::wait_complete).
+    #[must_use]
+    pub fn streaming(self, operations: impl IntoIterator<Item: Into<String>>) -> Self {
+        let streaming = operations.into_iter().map(Into::into).collect();
+        Self { streaming, ..self }
+    }
+
+    pub(crate) fn check(&self) -> Result<()> {
+        let message = if self.chaining.window > WINDOW {
+            format!("the window is {}; give 0 to {WINDOW}", self.chaining.window)
+        } else if self.streaming.len() > STREAMED_OPERATIONS {
+            format!(
+                "a server can stream {STREAMED_OPERATIONS} operations; let the others wait for their requests"
+            )
+        } else {
+            return Ok(());
+        };
+        Err(Error::new(ErrorKind::InvalidPayload, message))
     }
 
     /// See [`Patience::interrupt`].

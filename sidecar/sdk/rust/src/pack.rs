@@ -3,6 +3,7 @@
 //! Buffers that the application built in this sender's arena are named where they lie. The others
 //! are packed together: into the frame if they are small, else into one block.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use memlane_engine::{Engine, EngineKind, Op, Options};
@@ -12,8 +13,9 @@ use memlane_wire::manifest::{self, Slot};
 use memlane_wire::value::Value;
 use smallvec::SmallVec;
 
+use crate::client::Pending;
 use crate::telemetry::{CopyTime, Stopwatch};
-use crate::transport::{Arena, Block, Loan, Packed, stalled};
+use crate::transport::{Arena, Block, Loan, MARK_ROOM, Packed, Stream, stalled};
 use crate::{Deadline, Error, ErrorKind, Payload, Result, Source};
 
 /// Buffers in a block start on cache lines, as Arrow and SIMD code prefer.
@@ -96,6 +98,8 @@ pub(crate) struct Draft {
     /// The packed buffers' length, with padding.
     packed_len: usize,
     bytes: usize,
+    /// Whether its block ends in a progress mark.
+    marked: bool,
 }
 
 /// A draft, and the private buffers that it still has to copy.
@@ -103,27 +107,42 @@ pub(crate) struct Plan<'v, 'a> {
     pub(crate) draft: Draft,
     /// Each with its offset among the packed buffers.
     private: SmallVec<[(usize, &'v Source<'a>); 2]>,
+    /// The calls whose results it takes, in the order of its manifest.
+    pub(crate) arguments: SmallVec<[&'v Pending; 2]>,
 }
 
 impl<'v, 'a> Plan<'v, 'a> {
     #[inline]
     pub(crate) fn new(payload: &'v Payload<'a>, arena: &Arena) -> Result<Self> {
-        let plan = Self::place(payload, arena, true)?;
+        Self::finding(payload, &|addresses| arena.find(addresses))
+    }
+
+    /// As [`new`](Self::new), where `find` gives the block, if any, that a buffer can be named in.
+    #[inline]
+    pub(crate) fn finding(
+        payload: &'v Payload<'a>,
+        find: &impl Fn(&Range<usize>) -> Option<Arc<Block>>,
+    ) -> Result<Self> {
+        let plan = Self::place(payload, find, true)?;
         if plan.draft.packed_len <= INLINE_BYTES
             && plan.draft.manifest.len() <= INLINE_MANIFEST_BYTES
         {
             return Ok(plan);
         }
-        Self::place(payload, arena, false)
+        Self::place(payload, find, false)
     }
 
     #[inline]
-    fn place(payload: &'v Payload<'a>, arena: &Arena, inline: bool) -> Result<Self> {
+    fn place(
+        payload: &'v Payload<'a>,
+        find: &impl Fn(&Range<usize>) -> Option<Arc<Block>>,
+        inline: bool,
+    ) -> Result<Self> {
         let mut draft = Draft {
             inline,
             ..Draft::default()
         };
-        let mut private = SmallVec::new();
+        let (mut private, mut arguments) = (SmallVec::new(), SmallVec::new());
         let mut manifest = Vec::with_capacity(64);
         // A block is part 1, and in-place buffers follow. One more extent may hold the manifest.
         let (packed_part, align) = if inline {
@@ -132,13 +151,17 @@ impl<'v, 'a> Plan<'v, 'a> {
             (1, BLOCK_ALIGN)
         };
         let place = |source: &'v Source<'a>| {
+            if let Some(call) = source.pending() {
+                arguments.push(call);
+                return Slot::default();
+            }
             let len = source.len();
             draft.bytes = draft.bytes.saturating_add(len);
             let start = source
                 .contiguous()
                 .filter(|_| len > 0 && draft.in_place.len() < EXTENTS - 2);
-            if let Some((start, block)) = start
-                .and_then(|start| Some((start, arena.find(&(start.addr()..start.addr() + len))?)))
+            if let Some((start, block)) =
+                start.and_then(|start| Some((start, find(&(start.addr()..start.addr() + len))?)))
             {
                 let extent = block.extent(start.addr() - block.start().addr(), len);
                 draft.in_place.push((block, extent));
@@ -163,7 +186,11 @@ impl<'v, 'a> Plan<'v, 'a> {
         manifest::encode(&payload.0, &mut manifest, place)
             .map_err(|why| Error::new(ErrorKind::InvalidPayload, why))?;
         draft.manifest = manifest;
-        Ok(Self { draft, private })
+        Ok(Self {
+            draft,
+            private,
+            arguments,
+        })
     }
 
     /// The operations that pack the private buffers at `dst`.
@@ -178,7 +205,7 @@ impl<'v, 'a> Plan<'v, 'a> {
     /// The message for a plan that needs no block.
     #[inline]
     pub(crate) fn pack_inline(self, heading: Heading<'_>, engine: &Engine) -> Result<Packed> {
-        let Self { draft, private } = self;
+        let Self { draft, private, .. } = self;
         let len = draft.packed_len;
         let mut packed = draft.seal(heading, None);
         let start = packed.frame.len() - len;
@@ -216,9 +243,16 @@ impl Draft {
     #[inline]
     pub(crate) fn block_len(&self) -> Option<usize> {
         (!self.inline).then(|| {
+            let mark = if self.marked { MARK_ROOM } else { 0 };
             self.packed_len
-                .saturating_add(self.spilled_manifest().map_or(0, <[u8]>::len))
+                .saturating_add(self.spilled_manifest().map_or(mark, <[u8]>::len))
         })
+    }
+
+    /// Makes room for a progress mark, if the message can be streamed.
+    pub(crate) fn add_mark(&mut self) -> bool {
+        self.marked = !self.inline && self.spilled_manifest().is_none();
+        self.marked
     }
 
     /// How many bytes [`Plan::copies`] spans.
@@ -248,6 +282,8 @@ impl Draft {
         let mut extents = Vec::new();
         extents.extend(block.iter().map(|block| block.extent(0, self.packed_len)));
         extents.extend(self.in_place.iter().map(|(_, extent)| *extent));
+        let marked = block.as_ref().filter(|_| self.marked);
+        extents.extend(marked.map(|block| Stream::mark_extent(block, self.packed_len)));
         let spilled = self.spilled_manifest().zip(block.as_ref());
         if let Some((manifest, block)) = spilled {
             // SAFETY: the block has room for the manifest after the packed buffers, and is not yet shared.

@@ -7,7 +7,8 @@ use std::sync::Arc;
 use memlane_engine::{Dim, Op};
 use memlane_wire::value::{Array, ArrayKind, Value};
 
-use crate::{Buffer, View};
+use crate::client::Pending;
+use crate::{Buffer, Call, View};
 
 /// Bytes to send. Those that lie in a [`Buffer`] of the same client or request go without a copy.
 pub struct Source<'a> {
@@ -19,8 +20,13 @@ pub struct Source<'a> {
 }
 
 enum Scatter<'a> {
-    Strided { item: usize, dims: Vec<Dim> },
+    Strided {
+        item: usize,
+        dims: Vec<Dim>,
+    },
     Joined(Vec<Source<'a>>),
+    /// No bytes, but the call whose result a [`Value::Pending`] stands for.
+    Pending(Pending),
 }
 
 // SAFETY: a source is read-only memory, kept valid by its borrow or by an owner that is `Send`.
@@ -106,6 +112,7 @@ impl<'a> Source<'a> {
         let start = self.start.addr();
         match self.scatter.as_deref() {
             _ if self.len == 0 => Vec::new(),
+            Some(Scatter::Pending(_)) => Vec::new(),
             None => std::iter::once(start..start + self.len).collect(),
             Some(Scatter::Joined(pieces)) => pieces.iter().flat_map(Self::addresses).collect(),
             Some(Scatter::Strided { item, dims }) => {
@@ -122,6 +129,14 @@ impl<'a> Source<'a> {
         }
     }
 
+    #[inline]
+    pub(crate) fn pending(&self) -> Option<&Pending> {
+        match self.scatter.as_deref() {
+            Some(Scatter::Pending(call)) => Some(call),
+            _ => None,
+        }
+    }
+
     /// Its bytes, if they are in one piece.
     #[inline]
     pub(crate) fn contiguous(&self) -> Option<*const u8> {
@@ -132,6 +147,7 @@ impl<'a> Source<'a> {
     pub(crate) fn copy_to(&self, dst: *mut u8, ops: &mut Vec<Op>) {
         match self.scatter.as_deref() {
             _ if self.len == 0 => {}
+            Some(Scatter::Pending(_)) => {}
             None => ops.push(Op::Copy {
                 dst,
                 src: self.start,
@@ -285,6 +301,30 @@ impl<'a> From<Value<Source<'a>>> for Payload<'a> {
 impl From<Value<View>> for Payload<'_> {
     fn from(value: Value<View>) -> Self {
         Self(value.map(&mut Source::from))
+    }
+}
+
+/// The call's result, which need not exist yet.
+impl From<&Call> for Value<Source<'_>> {
+    fn from(call: &Call) -> Self {
+        Self::Pending(Source {
+            scatter: Some(Box::new(Scatter::Pending(call.pending()))),
+            ..Source::dense(std::ptr::null(), 0, None)
+        })
+    }
+}
+
+/// The call's result, which need not exist yet. It can still be collected too.
+impl From<&Call> for Payload<'_> {
+    fn from(call: &Call) -> Self {
+        Self(call.into())
+    }
+}
+
+/// The call's result, which need not exist yet, and is sent to this process only if it has to be.
+impl From<Call> for Payload<'_> {
+    fn from(call: Call) -> Self {
+        (&call).into()
     }
 }
 

@@ -10,6 +10,7 @@ use memlane_wire::control::{ChannelId, EndpointId};
 use memlane_wire::frame::Signal;
 use slab::Slab;
 
+use super::graph::{Argument, Chains, Node};
 use super::meter::Meter;
 use super::offload::{Seat, Window};
 use super::routing::Replica;
@@ -28,6 +29,8 @@ pub(super) enum Stage {
     Copying,
     /// In the outbox, until a replica can take it.
     Queued,
+    /// Out of the outbox, until its arguments have been sent or have come.
+    Waiting,
     /// With a replica, under this number on this channel.
     Sent(ChannelId, u64),
     Finished,
@@ -42,6 +45,10 @@ pub(super) struct NewCall {
     pub(super) in_place: bool,
     pub(super) seat: Option<Seat>,
     pub(super) meter: Meter,
+    /// Whether later calls may take its result.
+    pub(super) keep: bool,
+    /// The pending results in its message, in order.
+    pub(super) arguments: Vec<Argument>,
 }
 
 pub(super) struct Slot {
@@ -49,7 +56,7 @@ pub(super) struct Slot {
     /// Its place among all of this client's calls.
     pub(super) order: u64,
     pub(super) stage: Stage,
-    deadline: Deadline,
+    pub(super) deadline: Deadline,
     /// While no replica can take it: when to stop waiting for one.
     stranded_until: Option<Deadline>,
     /// What to report then, if a replica had been given the call and died without taking it.
@@ -60,9 +67,17 @@ pub(super) struct Slot {
     pub(super) decided: bool,
     /// Whether it ended in the outbox, so that no replica can have started it.
     pub(super) withdrawn: bool,
-    outcome: Option<Result<Parcel>>,
-    has_handle: bool,
+    pub(super) outcome: Option<Result<Parcel>>,
+    pub(super) has_handle: bool,
     waker: Option<Waker>,
+    pub(super) chain: Node,
+}
+
+impl Slot {
+    /// Whether it is still to be sent.
+    pub(super) fn is_unsent(&self) -> bool {
+        !self.decided && matches!(self.stage, Stage::Copying | Stage::Queued | Stage::Waiting)
+    }
 }
 
 pub(super) struct Calls {
@@ -92,6 +107,7 @@ pub(super) struct Calls {
     pub(super) watched: usize,
     /// Wakers to call, once the lock is released.
     pub(super) to_wake: Vec<Waker>,
+    pub(super) chains: Chains,
 }
 
 impl Calls {
@@ -119,6 +135,7 @@ impl Calls {
             turn: 0,
             watched: 0,
             to_wake: Vec::new(),
+            chains: Chains::default(),
         }
     }
 
@@ -172,8 +189,12 @@ impl Calls {
             outcome: None,
             has_handle: true,
             waker: None,
+            chain: Node::default(),
         });
         self.outbox.push_back(key);
+        if !self.slots[key].call.arguments.is_empty() {
+            self.link(key);
+        }
         key
     }
 
@@ -201,19 +222,41 @@ impl Calls {
         if std::mem::replace(&mut self.slots[key].decided, true) {
             return;
         }
-        self.count(key, &outcome);
+        self.count(key, outcome.as_ref().map(Parcel::bytes));
         let slot = &mut self.slots[key];
-        slot.outcome = slot.has_handle.then_some(outcome);
+        let (is_used, has_failed) = (
+            slot.has_handle || !slot.chain.dependents.is_empty(),
+            outcome.is_err(),
+        );
+        slot.outcome = is_used.then_some(outcome);
         slot.call.seat = None;
         if let Some(waker) = slot.waker.take() {
             self.watched -= 1;
             self.to_wake.push(waker);
         }
+        if slot.call.keep {
+            self.watched -= slot.chain.listeners.len();
+            self.to_wake.append(&mut slot.chain.listeners);
+            self.tell_dependents(key);
+            if has_failed {
+                self.release(key);
+            }
+        }
+    }
+
+    /// Ends a call that has run, and whose result nothing here will use.
+    pub(super) fn conclude_unfetched(&mut self, key: Key) {
+        if !std::mem::replace(&mut self.slots[key].decided, true) {
+            self.count(key, Ok(0));
+            self.tell_dependents(key);
+        }
+        self.finish(key);
     }
 
     /// Ends a call that no replica has any more.
     #[inline]
     pub(super) fn conclude(&mut self, key: Key, outcome: Result<Parcel>) {
+        let outcome = outcome.map_err(|error| self.inherited_error(key).unwrap_or(error));
         self.decide(key, outcome);
         self.finish(key);
     }
@@ -222,12 +265,36 @@ impl Calls {
     fn finish(&mut self, key: Key) {
         let slot = &mut self.slots[key];
         (slot.stage, slot.call.message) = (Stage::Finished, Packed::default());
-        if !slot.has_handle {
+        if !slot.call.arguments.is_empty() {
+            let arguments = std::mem::take(&mut slot.call.arguments);
+            self.unlink(key, arguments);
+        }
+        self.collect(key);
+    }
+
+    /// Frees the slot of a call, if nothing refers to it any more.
+    #[inline]
+    pub(super) fn collect(&mut self, key: Key) {
+        let slot = &self.slots[key];
+        let is_used =
+            slot.has_handle || slot.call.copying.is_some() || !slot.chain.dependents.is_empty();
+        if slot.stage == Stage::Finished && !is_used {
+            self.release(key);
             self.slots.remove(key);
         }
     }
 
-    fn withdraw(&mut self, key: Key) {
+    /// Puts a call back in the outbox, in its turn.
+    pub(super) fn requeue(&mut self, key: Key) {
+        self.slots[key].stage = Stage::Queued;
+        let order = self.slots[key].order;
+        let at = self
+            .outbox
+            .partition_point(|queued| self.slots[*queued].order < order);
+        self.outbox.insert(at, key);
+    }
+
+    pub(super) fn withdraw(&mut self, key: Key) {
         if let Some(at) = self.outbox.iter().position(|queued| *queued == key) {
             self.outbox.remove(at);
         }
@@ -243,6 +310,10 @@ impl Calls {
         self.decide(key, Err(error));
         match self.slots[key].stage {
             Stage::Queued => self.withdraw(key),
+            Stage::Waiting => {
+                self.chains.waiting -= 1;
+                self.finish(key);
+            }
             Stage::Sent(channel, number) => signal(links, channel, Signal::Cancel, number),
             Stage::Copying | Stage::Finished => {}
         }
@@ -267,10 +338,14 @@ impl Calls {
     /// is `blocked` on it, a server that has stalled it is told so.
     #[inline]
     pub(super) fn review(&mut self, key: Key, blocked: bool, links: &[Link<Replica>]) -> Deadline {
-        let slot = &mut self.slots[key];
-        if slot.decided {
+        self.flush_pack(links);
+        if self.slots[key].decided {
             return Deadline::NEVER;
         }
+        if blocked && self.chains.has_stalled {
+            self.await_arguments(key, links);
+        }
+        let slot = &mut self.slots[key];
         if let (true, Stage::Sent(channel, number)) = (blocked && slot.stalled, slot.stage) {
             slot.stalled = false;
             signal(links, channel, Signal::Awaiting, number);
@@ -319,7 +394,9 @@ impl Calls {
                 .zip(slot.call.seat.as_ref())
                 .is_some_and(|(window, seat)| Arc::ptr_eq(window, &seat.0));
             // A reply that nobody will collect must not wait for room either.
-            let blocked = in_window || slot.waker.is_some() || !slot.has_handle;
+            let is_unwanted = !slot.has_handle && slot.chain.dependents.is_empty();
+            let is_watched = slot.waker.is_some() || !slot.chain.listeners.is_empty();
+            let blocked = in_window || is_watched || is_unwanted;
             due = due.min(self.review(key, blocked, links));
         }
         due
@@ -333,22 +410,19 @@ impl Calls {
     /// Whether the caller's memory may be refilled without changing what this call's handler sees.
     pub(super) fn is_consumed(&self, key: Key) -> bool {
         let slot = &self.slots[key];
-        slot.stage != Stage::Copying && (!slot.call.in_place || slot.decided)
+        slot.call.copying.is_none() && (!slot.call.in_place || slot.decided)
     }
 
-    /// Whether a call that is not yet sent reads any of these addresses.
+    /// Whether a call that is not yet sent, or is being streamed, reads any of these addresses.
     pub(super) fn reads(&self, addresses: &Range<usize>) -> bool {
-        self.outbox
-            .iter()
-            .map(|key| &self.slots[*key].call)
-            .any(|call| {
-                call.message.loan.overlaps(addresses)
-                    || call
-                        .copying
-                        .iter()
-                        .flatten()
-                        .any(|source| overlap(source, addresses))
-            })
+        self.slots.iter().map(|(_, slot)| &slot.call).any(|call| {
+            call.message.loan.overlaps(addresses)
+                || call
+                    .copying
+                    .iter()
+                    .flatten()
+                    .any(|source| overlap(source, addresses))
+        })
     }
 
     pub(super) fn watch(&mut self, key: Key, waker: &Waker) {
@@ -359,17 +433,16 @@ impl Calls {
     #[inline]
     pub(super) fn detach(&mut self, key: Key) -> Option<Waker> {
         let slot = &mut self.slots[key];
-        (slot.has_handle, slot.outcome) = (false, None);
+        slot.has_handle = false;
         let waker = slot.waker.take();
         self.watched -= usize::from(waker.is_some());
-        if slot.stage == Stage::Finished {
-            self.slots.remove(key);
-        }
+        self.release_if_unclaimed(key);
+        self.collect(key);
         waker
     }
 }
 
-fn signal(links: &[Link<Replica>], channel: ChannelId, signal: Signal, number: u64) {
+pub(super) fn signal(links: &[Link<Replica>], channel: ChannelId, signal: Signal, number: u64) {
     if let Some(link) = links.iter().find(|link| link.id() == channel) {
         link.outbound.signal(signal, number);
     }

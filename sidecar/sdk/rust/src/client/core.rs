@@ -10,6 +10,7 @@ use memlane_wire::frame::Direction;
 use memlane_wire::tally::Row;
 
 use super::calls::{Calls, Key, NewCall};
+use super::handover::Aside;
 use super::meter::Meter;
 use super::routing::Replica;
 use super::watcher::Watcher;
@@ -17,14 +18,15 @@ use crate::pack::{self, Heading, Plan, Short};
 use crate::session::{Endpoint, Notice, Session, Side, new_endpoint_id};
 use crate::settings::{Mode, Settings};
 use crate::telemetry::Sampler;
-use crate::transport::{Arena, BLOCK, Ending, Hub, Opening, Packed, State};
-use crate::{CallOptions, Deadline, Error, ErrorKind, Patience, Payload, Result};
+use crate::transport::{Arena, BLOCK, Ending, Hub, Opening, State};
+use crate::{CallOptions, Chaining, Deadline, Error, ErrorKind, Patience, Payload, Result};
 
 /// What it takes to make a core, in this process or a forked one.
 pub(super) struct Address {
     pub(super) service: String,
     pub(super) socket: PathBuf,
     pub(super) timeout: Duration,
+    pub(super) chaining: Chaining,
 }
 
 pub(super) struct Core {
@@ -36,14 +38,15 @@ pub(super) struct Core {
     sampler: Sampler,
     /// Counts the calls of `map`.
     pub(super) mapped: OnceLock<Option<Row>>,
+    pub(super) aside: OnceLock<Arc<Aside>>,
     endpoint: EndpointId,
 }
 
 /// A request, and the copies that must run before it is sent.
 pub(super) struct Prepared {
-    pub(super) message: Packed,
-    pub(super) in_place: bool,
-    pub(super) meter: Meter,
+    pub(super) call: NewCall,
+    /// Whether the message has a progress mark, and can be sent before its copies end.
+    pub(super) streams: bool,
     /// The operations, and how many bytes they span.
     pub(super) copies: Option<(Vec<Op>, usize)>,
 }
@@ -77,8 +80,12 @@ impl Core {
             watcher: Watcher::default(),
             sampler: Sampler::default(),
             mapped: OnceLock::new(),
+            aside: OnceLock::new(),
             endpoint,
             timeout: address.timeout,
+        });
+        core.hub.update_quietly(|State { role, .. }| {
+            (role.chains.options, role.chains.core) = (address.chaining, Arc::downgrade(&core));
         });
         core.session.register(
             endpoint,
@@ -134,27 +141,26 @@ impl Core {
     /// Starts a call, with this thread taking part in its copy.
     #[inline(never)]
     pub(super) fn start_sync(
-        &self,
+        self: &Arc<Self>,
         operation: &str,
         payload: &Payload<'_>,
         options: &CallOptions<'_>,
     ) -> Result<Key> {
         let prepared = self.prepare(operation, payload, options, Mode::Sync)?;
+        let settings = self.session.settings().overridden(options.overrides());
+        if let (true, Some((_, len))) = (prepared.streams, &prepared.copies) {
+            let copy_options = settings.copy_options(self.session.engine(), *len, true);
+            return self.stream_now(prepared, payload, copy_options, options.patience.deadline);
+        }
         // SAFETY: the payload is borrowed until this returns.
-        let call = unsafe {
-            self.copy_now(
-                prepared,
-                &self.session.settings().overridden(options.overrides()),
-                true,
-            )?
-        };
+        let call = unsafe { self.copy_now(prepared, &settings, true)? };
         self.start(call, options.patience.deadline)
     }
 
     /// Encodes a request, and reserves its memory.
     #[inline]
     pub(super) fn prepare(
-        &self,
+        self: &Arc<Self>,
         operation: &str,
         payload: &Payload<'_>,
         options: &CallOptions<'_>,
@@ -163,13 +169,14 @@ impl Core {
         let mut prepared = self
             .try_prepare(operation, payload, options)
             .inspect_err(|error| self.count_refused(operation, mode, error))?;
-        prepared.meter.set_mode(mode);
+        prepared.call.meter.set_mode(mode);
+        prepared.call.keep = mode != Mode::Sync;
         Ok(prepared)
     }
 
     #[inline]
     fn try_prepare(
-        &self,
+        self: &Arc<Self>,
         operation: &str,
         payload: &Payload<'_>,
         options: &CallOptions<'_>,
@@ -183,7 +190,14 @@ impl Core {
             metadata: &metadata,
             overrides: options.overrides(),
         };
-        let plan = Plan::new(payload, &self.arena)?;
+        let mut plan = Plan::new(payload, &self.arena)?;
+        let mut arguments = Vec::new();
+        for pending in &plan.arguments {
+            arguments.push(self.argument(pending)?);
+        }
+        let streams = arguments.is_empty()
+            && self.would_stream(operation, plan.draft.packed_len())
+            && plan.draft.add_mark();
         let in_place = plan.draft.has_in_place();
         let meter = Meter::start(self.session.telemetry(), &self.sampler, plan.draft.bytes());
         let (mut message, copies) = match plan.draft.block_len() {
@@ -197,10 +211,16 @@ impl Core {
         if !message.loan.blocks.is_empty() {
             message.loan.in_flight = Some(self.session.in_flight_token());
         }
-        Ok(Prepared {
+        let call = NewCall {
             message,
             in_place,
             meter,
+            arguments,
+            ..NewCall::default()
+        };
+        Ok(Prepared {
+            call,
+            streams,
             copies,
         })
     }
@@ -217,29 +237,21 @@ impl Core {
         read_next: bool,
     ) -> Result<NewCall> {
         let Prepared {
-            mut message,
-            in_place,
-            meter,
-            copies,
+            mut call, copies, ..
         } = prepared;
         if let Some((ops, len)) = copies {
             let engine = self.session.engine();
             // SAFETY: the operations read the caller's live payload and write the message's block.
-            message = unsafe {
+            call.message = unsafe {
                 pack::fill(
-                    message,
+                    call.message,
                     &ops,
                     engine,
                     &settings.copy_options(engine, len, read_next),
                 )?
             };
         }
-        Ok(NewCall {
-            message,
-            in_place,
-            meter,
-            ..NewCall::default()
-        })
+        Ok(call)
     }
 
     /// Queues a call, and sends it if it is ready.
@@ -247,6 +259,7 @@ impl Core {
     pub(super) fn start(&self, call: NewCall, deadline: Deadline) -> Result<Key> {
         self.hub.update_quietly(|state| match &state.role.ended {
             Some(error) => Err(error.clone()),
+            None if state.role.is_any_spent(&call.arguments) => Err(super::call::spent()),
             None => Ok(state.role.add(call, deadline)),
         })
     }
@@ -261,6 +274,7 @@ impl Core {
         mut ready: impl FnMut(&mut Calls) -> Option<T>,
     ) -> Result<Option<T>> {
         self.wait_reviewing(patience, polling, |State { role, links, .. }| {
+            role.want(key, links);
             let due = role.review(key, true, links);
             (ready(role), due)
         })
@@ -302,6 +316,9 @@ impl Core {
         });
         self.arena.close();
         self.session.leave(self.endpoint);
+        self.aside
+            .get()
+            .inspect(|aside| self.session.leave(aside.endpoint));
         self.watcher.stop();
     }
 }
@@ -356,6 +373,7 @@ impl Endpoint for Core {
                 }
                 Notice::Tick(tidy) => {
                     state.role.review_all(None, &state.links);
+                    state.role.release_stale(&state.links);
                     tidy.apply(&self.arena);
                     state.role.report_levels();
                     state

@@ -9,7 +9,7 @@ use super::core::Core;
 use super::routing::Replica;
 use crate::settings::Mode;
 use crate::telemetry::{Ended, Levels, Party, Sampler, Sent, Start, Telemetry, now};
-use crate::transport::{Link, Packed, Parcel};
+use crate::transport::{Link, Packed};
 use crate::{Error, Result};
 
 /// What is kept of one call until it is counted.
@@ -77,9 +77,9 @@ impl Meter {
 }
 
 impl Calls {
-    /// Counts a call whose outcome has just been settled.
+    /// Counts a call whose outcome, the size of its reply or an error, has just been settled.
     #[inline]
-    pub(super) fn count(&mut self, key: Key, outcome: &Result<Parcel>) {
+    pub(super) fn count(&mut self, key: Key, outcome: Result<usize, &Error>) {
         self.in_flight -= 1;
         let (telemetry, call) = (self.session.telemetry(), &self.slots[key].call);
         if telemetry.page().is_none() {
@@ -95,8 +95,8 @@ impl Calls {
         });
         let ended = Ended {
             sent: *sent,
-            received: outcome.as_ref().map_or(0, Parcel::bytes),
-            error: outcome.as_ref().err().map(|error| error.code),
+            received: outcome.unwrap_or(0),
+            error: outcome.err().map(|error| error.code),
         };
         telemetry.count(row, start, &ended);
     }

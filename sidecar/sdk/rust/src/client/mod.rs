@@ -2,13 +2,20 @@
 
 mod call;
 mod calls;
+mod chain;
 mod core;
+mod detour;
+mod graph;
+mod handover;
 mod meter;
 mod offload;
+mod packing;
 mod pipeline;
 pub mod proxy;
+mod retention;
 mod room;
 mod routing;
+mod streaming;
 mod watcher;
 
 use std::ops::Range;
@@ -16,6 +23,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 pub use call::Call;
+pub(crate) use call::Pending;
+pub use chain::{ChainCounts, Chaining, Forwarding};
 pub use pipeline::{Map, Pipeline};
 
 use self::core::{Address, Core};
@@ -46,10 +55,12 @@ impl Client {
 
     /// As [`connect`](Self::connect), with options. The sidecar need not be running yet.
     pub fn connect_with(service: &str, options: &ConnectOptions<'_>) -> Result<Self> {
+        options.check()?;
         let address = Address {
             service: check_service(service)?.into(),
             socket: options.absolute_socket(),
             timeout: options.timeout,
+            chaining: options.chaining,
         };
         let core = Core::open(&address)?;
         core.wait_for_replica(options.patience())?;
@@ -120,6 +131,7 @@ impl Client {
     }
 
     /// Async mode: starts a call and returns while the engine copies. It waits only for room.
+    /// The [`Call`] can be, or be part of, the payload of later calls.
     pub fn submit(&self, operation: &str, payload: impl Into<Payload<'static>>) -> Result<Call> {
         self.submit_with(operation, payload, CallOptions::new())
     }
@@ -188,6 +200,12 @@ impl Client {
             },
         )?;
         Ok(reusable.is_some())
+    }
+
+    /// What this process's chains of calls have done so far.
+    pub fn chain_counts(&self) -> ChainCounts {
+        let counts = |core: &Arc<Core>| core.hub.peek(|state| state.role.chains.counts);
+        self.core().map(counts).unwrap_or_default()
     }
 
     /// The service's name as it was given.

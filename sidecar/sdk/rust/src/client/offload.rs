@@ -57,26 +57,35 @@ pub(super) fn submit(
         core.session.settings().overridden(options.overrides()),
     );
     let mode = seat.as_ref().map_or(Mode::Async, |_| Mode::Pipelined);
-    let prepared = core.prepare(operation, &payload, options, mode)?;
+    let mut prepared = core.prepare(operation, &payload, options, mode)?;
     let window = seat.as_ref().map(|seat| Arc::clone(&seat.0));
+    prepared.call.seat = seat;
     let deadline = options.patience.deadline;
     let offloaded = |len| engine.offloads(len, &settings.copy_options(engine, len, false));
 
     let key = match prepared {
         Prepared {
-            message,
-            in_place,
-            meter,
+            streams: true,
+            copies: Some((_, len)),
+            ..
+        } => {
+            let options = settings.copy_options(engine, len, window.is_none());
+            if offloaded(len) {
+                core.stream_later(prepared, payload, options, deadline)?
+            } else {
+                core.stream_now(prepared, &payload, options, deadline)?
+            }
+        }
+        Prepared {
+            call,
             copies: Some((ops, len)),
+            ..
         } if offloaded(len) => {
             let alone =
                 window.is_none() && core.hub.peek(|state| state.role.is_alone(&state.links));
             let call = NewCall {
-                message,
-                in_place,
                 copying: Some(payload.addresses()),
-                seat,
-                meter,
+                ..call
             };
             let key = core.start(call, deadline)?;
             let job = Job {
@@ -98,7 +107,7 @@ pub(super) fn submit(
         prepared => {
             // SAFETY: `payload` is alive until this function returns.
             let call = unsafe { core.copy_now(prepared, &settings, false)? };
-            core.start(NewCall { seat, ..call }, deadline)?
+            core.start(call, deadline)?
         }
     };
     let call = Call::new(core, key);

@@ -46,6 +46,7 @@ impl Proxy {
             service: service.into(),
             socket: "its own process".into(),
             timeout,
+            chaining: crate::Chaining::default(),
         };
         let session = Session::start(&address.socket, engine, telemetry, Some(Box::new(dial)))?;
         Core::open_in(session, &address).map(Self)

@@ -8,7 +8,9 @@ use memlane_wire::frame::{Direction, Signal};
 use memlane_wire::limits::CALLS_IN_FLIGHT;
 
 use super::calls::{Calls, Key, NewCall, Stage};
+use super::graph::Next;
 use super::meter::Meter;
+use super::retention::Kept;
 use crate::message::dropped;
 use crate::pack::Short;
 use crate::telemetry::{Rows, Sampler};
@@ -17,15 +19,16 @@ use crate::{Deadline, Delivery, Error, ErrorKind};
 
 /// The client's state for one channel.
 pub(super) struct Replica {
-    channel: ChannelId,
+    pub(super) channel: ChannelId,
     /// Call numbers that have no answer yet, in order.
-    unanswered: VecDeque<(u64, Key)>,
-    last_number: u64,
+    pub(super) unanswered: VecDeque<(u64, Key)>,
+    pub(super) last_number: u64,
     /// Once it is draining: the last call that it may still get, if there is nobody else.
     last_order: Option<u64>,
     /// Whether it said that it would stop, so that its end is no surprise.
     announced: bool,
     pub(super) rows: Rows,
+    pub(super) kept: Kept,
 }
 
 impl Replica {
@@ -37,6 +40,7 @@ impl Replica {
             last_order: None,
             announced: false,
             rows: Rows::default(),
+            kept: Kept::default(),
         }
     }
 
@@ -49,8 +53,17 @@ impl Replica {
         self.last_order.is_some()
     }
 
+    /// The call that has no answer yet under this number.
+    pub(super) fn open_call(&self, number: u64) -> Option<Key> {
+        let mut unanswered = self.unanswered.iter();
+        unanswered
+            .find(|(open, _)| *open == number)
+            .map(|(_, key)| *key)
+    }
+
     #[inline]
-    fn answer(&mut self, number: u64) -> Result<Key, Violation> {
+    pub(super) fn answer(&mut self, number: u64) -> Result<Key, Violation> {
+        self.kept.done.retain(|done| *done != number);
         let at = self
             .unanswered
             .iter()
@@ -62,18 +75,20 @@ impl Replica {
     }
 }
 
-fn outstanding(link: &Link<Replica>) -> u64 {
+pub(super) fn outstanding(link: &Link<Replica>) -> u64 {
     link.outbound
         .peer()
         .load()
-        .saturating_add(link.peer.unanswered.len() as u64)
+        .saturating_add((link.peer.unanswered.len() - link.peer.kept.done.len()) as u64)
 }
 
 impl Calls {
     /// Whether calls are held back until a replica has read or answered earlier ones.
     #[inline]
     pub(super) fn is_congested(&self, links: &[Link<Replica>]) -> bool {
-        self.next_ready().is_some() || links.iter().any(|link| link.outbound.is_backlogged())
+        self.next_ready().is_some()
+            || self.chains.waiting > 0
+            || links.iter().any(|link| link.outbound.is_backlogged())
     }
 
     /// Whether a new call would have its server to itself.
@@ -101,6 +116,7 @@ impl Calls {
         let able = |link: &Link<Replica>| {
             link.is_open()
                 && link.peer.accepts(order)
+                && !self.is_aside(link)
                 && link.peer.unanswered.len() < CALLS_IN_FLIGHT
         };
         if let [only] = links {
@@ -112,6 +128,18 @@ impl Calls {
             .min_by_key(|at| (links[*at].peer.is_draining(), outstanding(&links[*at])))?;
         self.turn = best + 1;
         Some(best)
+    }
+
+    /// Where the first call of the outbox goes.
+    #[inline]
+    fn destination(&mut self, key: Key, links: &[Link<Replica>]) -> Next {
+        let slot = &self.slots[key];
+        if slot.call.arguments.is_empty() && !slot.chain.hands_over {
+            self.choose(slot.order, links)
+                .map_or(Next::Wait, Next::Send)
+        } else {
+            self.route(key, links)
+        }
     }
 
     /// Sends a short request at once, if no earlier call waits and a replica can take it.
@@ -155,20 +183,16 @@ impl Calls {
     fn retry(&mut self, key: Key, number: u64, outbound: &Outbound, replica: &Replica) {
         let (loan, lost) = (outbound.recall(number), self.lost(outbound));
         let slot = &mut self.slots[key];
-        if slot.decided || (loan.is_none() && slot.call.message.has_extents()) {
+        if slot.decided
+            || slot.chain.retention.ran
+            || (loan.is_none() && slot.call.message.has_extents())
+        {
             return self.conclude(key, Err(lost));
         }
-        (slot.stage, slot.stalled, slot.lost) = (
-            Stage::Queued,
-            false,
-            (!replica.announced).then(|| Box::new(lost)),
-        );
+        (slot.stalled, slot.lost) = (false, (!replica.announced).then(|| Box::new(lost)));
         slot.call.message.loan = loan.unwrap_or_default();
-        let order = slot.order;
-        let at = self
-            .outbox
-            .partition_point(|queued| self.slots[*queued].order < order);
-        self.outbox.insert(at, key);
+        self.release(key);
+        self.requeue(key);
     }
 
     fn lost(&self, outbound: &Outbound) -> Error {
@@ -203,14 +227,12 @@ impl Role for Calls {
                 self.retry(replica.answer(number)?, number, &link.outbound, replica);
             }
             Incoming::Signal(Signal::Stalled, number) => {
-                if let Some((_, key)) = replica
-                    .unanswered
-                    .iter()
-                    .find(|(unanswered, _)| *unanswered == number)
-                {
-                    self.slots[*key].stalled = true;
+                if let Some(key) = replica.open_call(number) {
+                    self.slots[key].stalled = true;
+                    self.chains.has_stalled |= self.slots[key].call.keep;
                 }
             }
+            Incoming::Signal(Signal::Done, number) => self.heard_done(replica, number)?,
             Incoming::Signal(Signal::Draining, _) => self.drain(replica),
             Incoming::Signal(Signal::Release | Signal::Detach, _) => {}
             _ => {
@@ -230,6 +252,7 @@ impl Role for Calls {
         ending: Ending,
     ) {
         self.arena.retire(exposed);
+        self.lose_window(&replica);
         self.session.closed(self.endpoint, replica.channel, &ending);
         let Some(outbound) = outbound else { return };
         // The replica's word on what it took is final only if it closed the channel itself.
@@ -251,16 +274,22 @@ impl Role for Calls {
 
     #[inline]
     fn settle(&mut self, links: &mut [Link<Replica>]) {
-        let mut unannounced = false;
-        while let Some(key) = self.next_ready() {
-            let Some(at) = self.choose(self.slots[key].order, links) else {
-                break;
+        let (mut unannounced, mut urgent) = (false, false);
+        loop {
+            urgent |= self.follow_up(links);
+            let Some(key) = self.next_ready() else { break };
+            let at = match self.destination(key, links) {
+                Next::Send(at) if !self.must_finish_copy(key, &links[at]) => at,
+                Next::Send(_) | Next::Wait => break,
+                Next::Skip => continue,
             };
             self.outbox.pop_front();
-            // Calls that are ready together share a doorbell.
-            let more = self.next_ready().is_some();
+            // Calls that are ready together share a doorbell, as do those of a pack.
+            let (was_holding, held) = (self.chains.pack.is_holding(), self.joins_pack(key));
+            let more = held || was_holding || self.next_ready().is_some();
+            links[at].peer.last_number += 1;
+            self.instruct(key, &mut links[at]);
             let (link, slot) = (&mut links[at], &mut self.slots[key]);
-            link.peer.last_number += 1;
             let NewCall { message, meter, .. } = &mut slot.call;
             meter.sending(message);
             link.outbound.send(link.peer.last_number, message, more);
@@ -268,14 +297,19 @@ impl Role for Calls {
             link.peer.unanswered.push_back((link.peer.last_number, key));
             slot.stage = Stage::Sent(link.peer.channel, link.peer.last_number);
             link.pace(slot.call.message.bytes);
-            unannounced |= more;
+            unannounced |= more && !held;
+            urgent |= self.sent(key, at, links);
+            if !held {
+                self.chains.pack.shown();
+            }
         }
+        unannounced |= urgent && !self.chains.pack.is_holding();
         let next_order = self
             .outbox
             .front()
             .map_or(u64::MAX, |key| self.slots[*key].order);
         for link in links {
-            if unannounced {
+            if (link.peer.is_draining() && self.evict(0, link)) || unannounced {
                 link.outbound.flush();
             }
             // Closing would end its loans, while the replica may still be reading them.

@@ -98,7 +98,7 @@ fn run(core: &Core) {
         match next {
             Some(Some((outbound, reply, room))) => {
                 let call = reply.call;
-                core.answer(
+                core.answer_chained(
                     &outbound,
                     call,
                     room.and_then(|block| reply.fill(block, core)),

@@ -4,6 +4,7 @@ mod courier;
 mod meter;
 mod request;
 mod requests;
+mod window;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Weak};
@@ -31,6 +32,8 @@ struct Core {
     session: Arc<Session>,
     hub: Arc<Hub<Requests>>,
     endpoint: EndpointId,
+    /// The operations that start while their request is being copied.
+    streamed: Vec<String>,
 }
 
 impl Server {
@@ -41,6 +44,7 @@ impl Server {
 
     /// As [`bind`](Self::bind), with options.
     pub fn bind_with(service: &str, options: &ConnectOptions<'_>) -> Result<Self> {
+        options.check()?;
         let service = check_service(service)?;
         let (session, endpoint) = (
             Session::with(&options.absolute_socket())?,
@@ -51,6 +55,7 @@ impl Server {
             session,
             hub,
             endpoint,
+            streamed: options.streaming.clone(),
         });
         core.hub
             .update(|state| state.role.core = Arc::downgrade(&core));
@@ -223,6 +228,21 @@ impl Core {
         self.finish(outbound, call);
     }
 
+    /// As [`answer`](Self::answer), for a call that may be part of a chain.
+    fn answer_chained(&self, outbound: &Outbound, call: u64, answer: Result<Packed>) {
+        let has_news = self.hub.update_quietly(|state| {
+            // A call that takes this result may have come while the handler ran.
+            let has_read = state.pump();
+            let mut links = state.links.iter_mut();
+            let link = links.find(|link| link.id() == outbound.info().id);
+            let has_freed = link.is_some_and(|link| link.peer.conclude(call, answer, outbound));
+            has_read || has_freed || !matches!(state.role.phase, Phase::Serving)
+        });
+        if has_news {
+            self.hub.update(|_| ());
+        }
+    }
+
     /// Forgets a call that has been answered.
     fn finish(&self, outbound: &Outbound, call: u64) {
         let serving = self.hub.update_quietly(|State { role, links, .. }| {
@@ -261,6 +281,7 @@ impl Endpoint for Core {
             Notice::Channel(channel, socket, ring)
                 if !matches!(state.role.phase, Phase::Stopped) =>
             {
+                ring.offer_streaming(&self.streamed);
                 let hub = Arc::downgrade(&self.hub);
                 let arena = Arena::new(
                     self.session.supplier(Purpose::Replies(channel.id)),
@@ -279,8 +300,9 @@ impl Endpoint for Core {
                 state.end(|id, _| id == channel, &Ending::Closed(error))
             }
             Notice::Tick(tidy) => {
-                for link in &state.links {
+                for link in &mut state.links {
                     tidy.apply(&link.peer.arena);
+                    link.peer.window.ring(&link.outbound);
                     link.outbound.detach_unused();
                 }
                 state.role.report_levels(&state.links);

@@ -29,11 +29,13 @@ pub struct Request {
 }
 
 impl Request {
-    /// `None` if the payload is malformed, in which case its sender has been dropped.
+    /// `None` if the payload is malformed, in which case its sender has been dropped, or if its
+    /// arguments make it too large, in which case the call has failed.
     #[inline]
     pub(super) fn open(
         Taken {
             parcel,
+            arguments,
             desk,
             receipt,
             alone,
@@ -46,13 +48,22 @@ impl Request {
             call,
             deadline,
             alone,
+            chained: !parcel.is_plain(),
             discharged: false.into(),
         };
         let responder = Responder(Local::new(duty));
-        Some(Self {
-            message: Message::open(parcel).ok()?,
-            responder,
-        })
+        let opened = if arguments.is_empty() {
+            Message::open(parcel)
+        } else {
+            Message::open_chained(parcel, &arguments)
+        };
+        match opened {
+            Ok(message) => Some(Self { message, responder }),
+            Err(error) => {
+                responder.fail(&error);
+                None
+            }
+        }
     }
 
     /// What the caller sent.
@@ -104,6 +115,8 @@ struct Duty {
     call: u64,
     deadline: Deadline,
     alone: bool,
+    /// Whether other calls may wait for this one.
+    chained: bool,
     discharged: Cell<bool>,
 }
 
@@ -193,6 +206,10 @@ impl Duty {
         let Some(mut short) = Short::new(payload, arena, self.heading(&[], 0)) else {
             return false;
         };
+        if self.chained {
+            self.discharge(Some(Ok(short.to_packed())));
+            return true;
+        }
         short.preface.set_number(self.call);
         outbound.send_short(&short.preface, short.data);
         self.discharged.set(true);
@@ -220,7 +237,11 @@ impl Duty {
         self.discharged.set(true);
         if let (Some(answer), Ok(core)) = (answer, self.core()) {
             let sent = answer.as_ref().map(Sent::of).map_err(|error| error.code);
-            core.answer(&self.desk.outbound, self.call, answer);
+            if self.chained {
+                core.answer_chained(&self.desk.outbound, self.call, answer);
+            } else {
+                core.answer(&self.desk.outbound, self.call, answer);
+            }
             self.count(sent);
         }
     }
@@ -231,6 +252,10 @@ impl Duty {
         let (engine, metadata) = (core.session.engine(), options.encoded_metadata()?);
         let heading = self.heading(&metadata, options.overrides());
         let plan = Plan::new(payload, &self.desk.arena)?;
+        if !plan.arguments.is_empty() {
+            let message = "a reply cannot hold a pending result; wait for it, and send its value";
+            return Err(Error::new(ErrorKind::InvalidPayload, message));
+        }
         let Some(len) = plan.draft.block_len() else {
             return plan.pack_inline(heading, engine).map(Some);
         };

@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::sync::{Arc, Weak};
+use std::time::Duration;
 
 use memlane_wire::Violation;
 use memlane_wire::control::{ChannelId, EndpointId, Handle};
@@ -11,8 +12,9 @@ use memlane_wire::limits::CALLS_IN_FLIGHT;
 use super::Core;
 use super::courier::Parked;
 use super::meter::{Meter, Receipt};
+use super::window::Window;
 use crate::session::Session;
-use crate::telemetry::{Levels, Party, Telemetry};
+use crate::telemetry::{Levels, Party, Telemetry, Work};
 use crate::transport::{Arena, Ending, Incoming, Link, Lobby, Outbound, Parcel, Role};
 use crate::{Deadline, Error, ErrorKind};
 
@@ -24,10 +26,11 @@ pub(super) struct Caller {
     channel: ChannelId,
     pub(super) arena: Arc<Arena>,
     desk: Option<Arc<Desk>>,
-    meter: Arc<Meter>,
-    queue: VecDeque<Parcel>,
+    pub(super) meter: Arc<Meter>,
+    pub(super) window: Window,
+    pub(super) queue: VecDeque<Parcel>,
     /// The calls that were taken and have no answer yet, and whether each was cancelled.
-    running: Vec<(u64, bool)>,
+    pub(super) running: Vec<(u64, bool)>,
     pub(super) parked: Lobby<Parked>,
     last_call: u64,
     told_to_drain: bool,
@@ -40,6 +43,7 @@ impl Caller {
             arena,
             desk: None,
             meter: Arc::new(Meter::new(telemetry)),
+            window: Window::default(),
             queue: VecDeque::new(),
             running: Vec::new(),
             parked: Lobby::default(),
@@ -50,7 +54,7 @@ impl Caller {
 
     #[inline]
     fn load(&self) -> usize {
-        self.queue.len() + self.running.len()
+        self.queue.len() + self.running.len() + self.window.blocked()
     }
 
     #[inline]
@@ -63,16 +67,10 @@ impl Caller {
     }
 
     fn cancel(&mut self, call: u64, outbound: &Outbound) {
-        let queued = self
-            .queue
-            .iter()
-            .position(|parcel| parcel.call() == call)
-            .and_then(|at| self.queue.remove(at))
-            .inspect(|parcel| self.meter.count_dropped(parcel, ErrorKind::Cancelled))
-            .is_some();
-        if queued || self.parked.remove(call).is_some() {
-            self.finish(call);
-            outbound.fail(call, &crate::transport::cancelled());
+        if let Some(request) = self.withdraw(call) {
+            self.refuse(request, &crate::transport::cancelled(), outbound);
+        } else if self.parked.remove(call).is_some() {
+            self.conclude(call, Err(crate::transport::cancelled()), outbound);
         } else if let Some((_, cancelled)) = self
             .running
             .iter_mut()
@@ -94,6 +92,8 @@ pub(super) struct Desk {
 /// A request that a handler will get.
 pub(super) struct Taken {
     pub(super) parcel: Parcel,
+    /// The earlier results that it takes.
+    pub(super) arguments: Vec<Parcel>,
     pub(super) desk: Arc<Desk>,
     pub(super) receipt: Receipt,
     /// Whether the replica had no other call at the time.
@@ -159,22 +159,27 @@ impl Requests {
             while let Some(parcel) = caller
                 .queue
                 .iter()
-                .position(wanted)
+                .position(|parcel| wanted(parcel) && caller.may_start(parcel))
                 .and_then(|at| caller.queue.remove(at))
             {
                 let call = parcel.call();
                 if parcel.deadline().has_passed() {
-                    caller
-                        .meter
-                        .count_dropped(&parcel, ErrorKind::DeadlineExceeded);
-                    drop(parcel);
                     let message = "the call's deadline passed while it waited for a handler; allow a longer timeout, or add threads or replicas";
-                    outbound.fail(call, &Error::new(ErrorKind::DeadlineExceeded, message));
+                    caller.refuse(
+                        parcel,
+                        &Error::new(ErrorKind::DeadlineExceeded, message),
+                        outbound,
+                    );
                     continue;
                 }
                 outbound.own().set_taken(call);
                 caller.running.push((call, false));
                 self.turn = at + 1;
+                let arguments = if parcel.is_plain() {
+                    Vec::new()
+                } else {
+                    caller.window.arguments(&parcel, outbound)
+                };
                 let desk = caller.desk.get_or_insert_with(|| {
                     Arc::new(Desk {
                         core: self.core.clone(),
@@ -186,12 +191,23 @@ impl Requests {
                 return Some(Taken {
                     receipt: caller.meter.take(&parcel, self.load),
                     parcel,
+                    arguments,
                     desk: Arc::clone(desk),
                     alone: self.load <= 1,
                 });
             }
         }
         None
+    }
+
+    fn count_streamed(&self, request: &Parcel) {
+        let work = Work {
+            kind: "stream",
+            service: &self.service,
+            size: Some(request.bytes()),
+            ..Work::default()
+        };
+        (self.session.telemetry().work(&work)).add(1, request.bytes() as u64, Duration::ZERO);
     }
 
     pub(super) fn report_levels(&self, links: &[Link<Caller>]) {
@@ -238,11 +254,20 @@ impl Role for Requests {
                 }
                 caller.last_call = parcel.call();
                 let bytes = parcel.bytes();
-                caller.queue.push_back(parcel);
+                if parcel.is_plain() {
+                    caller.queue.push_back(parcel);
+                } else {
+                    if parcel.handling().streamed {
+                        self.count_streamed(&parcel);
+                    }
+                    caller.admit(parcel, &link.outbound)?;
+                }
                 link.pace(bytes);
             }
             Incoming::Signal(Signal::Cancel, call) => caller.cancel(call, &link.outbound),
             Incoming::Signal(Signal::Awaiting, call) => caller.parked.awaiting(call),
+            Incoming::Signal(Signal::Fetch, call) => caller.window.fetch(call, &link.outbound),
+            Incoming::Signal(Signal::Forget, call) => caller.window.forget(call),
             Incoming::Signal(Signal::Release | Signal::Detach, _) => {}
             _ => {
                 return Err(Violation::new(

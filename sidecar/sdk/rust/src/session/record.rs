@@ -22,6 +22,8 @@ use crate::{Error, ErrorKind};
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Side {
     Client,
+    /// A client whose channels all go through the sidecar.
+    IsolatedClient,
     Replica,
     /// It only uses memory, so the sidecar does not hear of it.
     Neither,
@@ -316,6 +318,7 @@ impl Registration {
         let service = self.service.clone();
         match self.side {
             Side::Client => Some(ToSidecar::Connect { endpoint, service }),
+            Side::IsolatedClient => Some(ToSidecar::ConnectIsolated { endpoint, service }),
             Side::Replica => Some(ToSidecar::Serve { endpoint, service }),
             Side::Neither => None,
         }

@@ -13,7 +13,7 @@ use memlane_wire::control::{Handle, NoRoom, Shortage};
 use memlane_wire::frame::Extent;
 use memlane_wire::ranges::FreeRanges;
 
-use super::{Held, RETRY, TICK};
+use super::{Held, Parcel, RETRY, TICK};
 use crate::process::{Local, lock};
 use crate::{Deadline, Error, ErrorKind};
 
@@ -222,6 +222,7 @@ impl Arena {
                 held: Arc::clone(&region.held),
                 range,
                 arena: Local::new(Arc::clone(self)),
+                lender: None,
             })
         })
     }
@@ -391,9 +392,43 @@ pub struct Block {
     held: Arc<Held>,
     range: Range<usize>,
     arena: Local<Arc<Arena>>,
+    /// The received message that it is part of, if it is not the arena's own.
+    lender: Option<Parcel>,
 }
 
 impl Block {
+    /// Part of a received message, which a sender with `arena` can name but not write.
+    pub(super) fn borrowed(
+        arena: &Arc<Arena>,
+        held: &Held,
+        range: Range<usize>,
+        lender: Parcel,
+    ) -> Self {
+        Self {
+            held: Arc::clone(held.alias()),
+            range,
+            arena: Local::new(Arc::clone(arena)),
+            lender: Some(lender),
+        }
+    }
+
+    /// Whether it lies in a peer's segment.
+    #[inline]
+    pub(crate) fn is_borrowed(&self) -> bool {
+        self.lender.is_some()
+    }
+
+    /// The bytes that `extent` names, if they are in this block's segment.
+    pub(crate) fn bytes(&self, extent: Extent) -> Option<*const [u8]> {
+        let segment = self.held.segment();
+        let range = extent
+            .within(segment.size())
+            .ok()
+            .filter(|_| extent.segment == self.held.handle())?;
+        let start = segment.start().as_ptr().wrapping_add(range.start);
+        Some(std::ptr::slice_from_raw_parts(start, range.len()))
+    }
+
     /// The first byte.
     #[inline]
     pub fn start(&self) -> *mut u8 {

@@ -1,5 +1,6 @@
 //! A mapped payload segment, and the sidecar's record that this process has it.
 
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
 use memlane_wire::control::Handle;
@@ -25,6 +26,7 @@ pub trait Ledger: Send + Sync {
 pub struct Held {
     segment: Arc<Segment>,
     handle: Handle,
+    alias: OnceLock<Arc<Self>>,
     // Dropped after the segment, so the mapping is gone before the ledger hears so.
     entry: OnceLock<Entry>,
 }
@@ -44,6 +46,7 @@ impl Held {
         Arc::new(Self {
             segment,
             handle,
+            alias: OnceLock::new(),
             entry,
         })
     }
@@ -53,7 +56,22 @@ impl Held {
         Arc::new(Self {
             segment: Arc::new(segment),
             handle,
+            alias: OnceLock::new(),
             entry: OnceLock::new(),
+        })
+    }
+
+    /// An attached segment under a number of this process's, for attaching it to the sidecar's relay.
+    pub(super) fn alias(&self) -> &Arc<Self> {
+        // Far above the numbers that a session gives its own segments.
+        static NEXT: AtomicU64 = AtomicU64::new(1 << 63);
+        self.alias.get_or_init(|| {
+            Arc::new(Self {
+                segment: Arc::clone(&self.segment),
+                handle: NEXT.fetch_add(1, Relaxed),
+                alias: OnceLock::new(),
+                entry: OnceLock::new(),
+            })
         })
     }
 

@@ -11,6 +11,7 @@ mod link;
 mod lobby;
 mod outbound;
 mod parcel;
+mod stream;
 
 pub use arena::{Arena, Block, Grant, Refusal, Room, Supplier};
 pub use held::{Held, Ledger};
@@ -18,8 +19,9 @@ pub use hub::{Hub, Role, SPIN_BUDGET, State};
 pub use inbound::Incoming;
 pub use link::{Ending, Link, Opening};
 pub use lobby::Lobby;
-pub use outbound::{Loan, Outbound, Packed};
+pub use outbound::{Loan, Outbound, Packed, doorbells};
 pub use parcel::Parcel;
+pub use stream::{MARK_ROOM, STREAM_FROM, Stream};
 
 use std::time::Duration;
 

@@ -5,11 +5,11 @@ use std::collections::{BTreeMap, VecDeque};
 use std::io;
 use std::ops::Range;
 use std::os::fd::{AsFd, BorrowedFd};
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, Weak};
 
 use memlane_engine::{Fallback, Report};
-use memlane_wire::control::{ChannelInfo, Handle};
+use memlane_wire::control::{ChannelInfo, Delivery, Handle};
 use memlane_wire::fork::{Generation, LocalFd};
 use memlane_wire::frame::{self, Frame, Journey, Preface, Signal};
 use memlane_wire::lane::Lane;
@@ -34,6 +34,13 @@ pub(super) mod packet {
 /// Several times what the calls in flight can need. A peer that leaves more unread is dropped.
 /// Releases do not count, because the application may drop any number of views at once.
 const BACKLOG_ITEMS: usize = 8 * memlane_wire::limits::CALLS_IN_FLIGHT;
+
+static DOORBELLS: AtomicU64 = AtomicU64::new(0);
+
+/// How many doorbells this process has rung.
+pub fn doorbells() -> u64 {
+    DOORBELLS.load(Relaxed)
+}
 
 /// The blocks of one message, which stay put until the receiver releases them.
 #[derive(Default)]
@@ -166,6 +173,20 @@ impl Outbound {
         ring::has_records(&self.own, &self.peer)
     }
 
+    /// Whether the peer starts `operation` while its request is still being copied.
+    pub fn is_streamed(&self, operation: &[u8]) -> bool {
+        self.peer.streams(operation)
+    }
+
+    /// Whether this end has offered that for `operation`.
+    pub(crate) fn streams(&self, operation: &[u8]) -> bool {
+        self.own.streams(operation)
+    }
+
+    pub(super) fn is_closed(&self) -> bool {
+        self.generation.is_inherited() || lock(&self.sender).closed
+    }
+
     /// Whether anything waits for room in the ring.
     #[inline]
     pub fn is_backlogged(&self) -> bool {
@@ -187,6 +208,11 @@ impl Outbound {
             .counters()
             .record(message.journey, inline, message.bytes as u64);
         if !inline {
+            assert!(
+                self.info.delivery != Delivery::Shared
+                    || !message.loan.blocks.iter().any(|block| block.is_borrowed()),
+                "another peer's segment may be shown only to the sidecar"
+            );
             for held in message.loan.blocks.iter().map(|block| block.held()) {
                 if sender
                     .attached
@@ -233,6 +259,18 @@ impl Outbound {
             self.push(&mut sender, &signal.encode(number));
             self.publish(&mut sender);
         }
+    }
+
+    /// Writes a signal that the peer sees with whatever is sent next.
+    pub fn enqueue(&self, signal: Signal, number: u64) {
+        self.push(&mut lock(&self.sender), &signal.encode(number));
+    }
+
+    /// Sends a signal without waking the peer; [`flush`](Self::flush) does that.
+    pub fn whisper(&self, signal: Signal, number: u64) {
+        let mut sender = lock(&self.sender);
+        self.push(&mut sender, &signal.encode(number));
+        sender.producer.show();
     }
 
     /// Sends as much of the backlog as fits, and tells the peer of everything sent so far.
@@ -295,10 +333,13 @@ impl Outbound {
     }
 
     pub(super) fn forgive(&self) {
-        lock(&self.sender).loans.clear();
+        // A borrowed block's release takes another channel's lock, so this one's goes first.
+        let loans = std::mem::take(&mut lock(&self.sender).loans);
+        drop(loans);
     }
 
     pub(super) fn ring_bell(&self) {
+        DOORBELLS.fetch_add(1, Relaxed);
         // A full socket is already readable, and a closed one is noticed by the hub.
         let _ = socket::send(&self.socket, &[packet::BELL], &[]);
     }

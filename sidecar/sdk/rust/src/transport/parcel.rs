@@ -1,5 +1,7 @@
 //! A received message whose extents are checked, but whose payload is not yet decoded.
 
+mod handling;
+
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -20,6 +22,8 @@ struct Contents {
     layout: Layout,
     parts: Vec<Part>,
     origin: Arc<Outbound>,
+    /// Set if this process made the message, so that there is nobody to release it to.
+    own: Option<Box<handling::Own>>,
 }
 
 /// A share in a received message. The sender gets its memory back when the last one is dropped.
@@ -36,6 +40,7 @@ impl Parcel {
             layout: Layout::default(),
             parts: Vec::new(),
             origin,
+            own: None,
         }))
     }
 
@@ -171,6 +176,7 @@ impl Parcel {
         let start = copy.len() - inline.len();
         copy[start..].copy_from_slice(inline);
         frame::set_stamp(&mut copy, self.stamp());
+        self.pass_on_handling(&mut copy);
         copy
     }
 }
@@ -182,7 +188,7 @@ impl Drop for Contents {
             // SAFETY: `take_with` made this pin, and every view holds a share of these contents.
             unsafe { part.held.segment().unpin() };
         }
-        if !self.parts.is_empty() {
+        if !self.parts.is_empty() && self.own.is_none() {
             self.origin.signal(Signal::Release, self.layout.call);
         }
     }
