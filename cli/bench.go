@@ -10,6 +10,7 @@ func newBenchCommand() *cobra.Command {
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
 	}
+	cmd.AddCommand(newBenchChainCommand())
 	cmd.AddCommand(newBenchDashboardCommand())
 	cmd.AddCommand(newBenchEngineCommand(), newBenchIPCCommand())
 	cmd.AddCommand(newBenchGatewayCommand())

@@ -5,10 +5,11 @@ import sys
 
 from memlane.demo.processes import unwind_on_signals
 
+from . import chain
 from .gateway import command as gateway
 from .ipc import command as ipc
 
-BENCHMARKS = {"gateway": gateway, "ipc": ipc}
+BENCHMARKS = {"chain": chain, "gateway": gateway, "ipc": ipc}
 
 
 def main() -> int:

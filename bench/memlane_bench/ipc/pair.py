@@ -54,7 +54,9 @@ class Pair:
 
 @contextmanager
 def open_pair(transport: Transport, size: int, rust: bool = False) -> Iterator[Pair]:
-    program = [_rust_worker()] if rust else [sys.executable, "-m", f"{__package__}.worker"]
+    program = (
+        [rust_program(RUST_WORKER)] if rust else [sys.executable, "-m", f"{__package__}.worker"]
+    )
     with ExitStack() as stack:
         directory = stack.enter_context(tempfile.TemporaryDirectory(prefix="memlane-bench-"))
         host = stack.enter_context(transport.host(Endpoint(Path(directory), size)))
@@ -75,12 +77,12 @@ def open_pair(transport: Transport, size: int, rust: bool = False) -> Iterator[P
 @contextmanager
 def open_bare_copy(size: int) -> Iterator[Pair]:
     """A process that only has the engine copy `size` bytes from one shared segment to another."""
-    with Child("the bare copy", [_rust_worker(), "copy", str(size)], {}) as child:
+    with Child("the bare copy", [rust_program(RUST_WORKER), "copy", str(size)], {}) as child:
         child.receive()
         yield Pair(size, child)
 
 
-def _rust_worker() -> str:
-    if program := shutil.which(RUST_WORKER, path=CHECKOUT_BIN) or shutil.which(RUST_WORKER):
+def rust_program(name: str) -> str:
+    if program := shutil.which(name, path=CHECKOUT_BIN) or shutil.which(name):
         return program
-    raise ChildError(f"{RUST_WORKER} is neither in {CHECKOUT_BIN} nor on PATH; run `make build`")
+    raise ChildError(f"{name} is neither in {CHECKOUT_BIN} nor on PATH; run `make build`")
