@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import os
+import sys
 import weakref
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Mapping
-from typing import TYPE_CHECKING, Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, Self, cast
 
 from memlane import _native, _process
 from memlane._native import Future, Message
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
 Mode = Literal["sync", "async", "pipelined"]
 
 # In async mode, one call is copied while the one before is served.
-_ASYNC_DEPTH = 2
+_DEPTHS = {"sync": 1, "async": 2}
 
 
 def connect(
@@ -74,21 +75,27 @@ class Client(_native.Client):
             "engine": engine,
             "cache_injection": cache_injection,
         }
-        match mode or self._policy()[0]:
-            case "sync":
-                return (self.call(operation, payload, **options) for payload in payloads)
-            case "async":
-                return _overlap(
-                    lambda payload: self.submit(operation, payload, **options),
-                    payloads,
-                    _ASYNC_DEPTH,
-                )
-            case "pipelined":
-                pipe = self.pipeline(depth)
-                return _overlap(
-                    lambda payload: pipe.submit(operation, payload, **options), payloads, pipe.depth
-                )
-        raise ValueError(f"mode is {mode!r}; use 'sync', 'async' or 'pipelined'")
+        if mode not in (None, "sync", "async", "pipelined"):
+            raise ValueError(f"mode is {mode!r}; use 'sync', 'async' or 'pipelined'")
+        # Without a depth, the window is the generator's to keep: the policy can change at any time.
+        pipe = self.pipeline(sys.maxsize if depth is None else depth)
+        senders: dict[Mode, Callable[..., Future | Message]] = {
+            "sync": self.call,
+            "async": self.submit,
+            "pipelined": pipe.submit,
+        }
+
+        def pace() -> tuple[Mode, int]:
+            policy_mode, policy_depth = self._policy()
+            chosen = mode or policy_mode
+            return chosen, _DEPTHS.get(chosen) or depth or policy_depth
+
+        def send(payload: object, chosen: Mode) -> Future | Message:
+            if mode is None:
+                self._count_mapped()
+            return senders[chosen](operation, payload, **options)
+
+        return _overlap(send, payloads, pace)
 
     def empty(
         self, shape: Shape, dtype: DTypeLike | None = None, *, timeout: float | None = None
@@ -110,8 +117,11 @@ class Client(_native.Client):
 
 
 def _overlap(
-    submit: Callable[[object], Future], payloads: Iterable[object], depth: int
+    send: Callable[[object, Mode], Future | Message],
+    payloads: Iterable[object],
+    pace: Callable[[], tuple[Mode, int]],
 ) -> Generator[Message, None, None]:
+    """`pace` gives the mode and the depth, and is asked again for each call."""
     may_refill = type(payloads) not in (list, tuple)
     calls: deque[Future] = deque()
 
@@ -121,28 +131,28 @@ def _overlap(
         calls.popleft()
         return reply
 
-    def feed() -> Generator[None, None, Exception | None]:
-        try:
-            for payload in payloads:
-                calls.append(submit(payload))
-                del payload
-                if may_refill:
-                    calls[-1]._wait_consumed()
-                yield
-        except Exception as error:
-            return error
-        return None
-
-    feeder = feed()
+    remaining, failure = iter(payloads), None
     try:
         while True:
-            try:
-                next(feeder)
-            except StopIteration as end:
-                failure = end.value
-                break
+            mode, depth = pace()
             if len(calls) >= depth:
                 yield collect()
+                continue
+            try:
+                # A list, so that nothing here keeps a sync reply's memory once it is yielded.
+                sent = [send(next(remaining), mode)]
+                if isinstance(sent[0], Future):
+                    calls.append(sent[0])
+                    sent.clear()
+                    if may_refill:
+                        calls[-1]._wait_consumed()
+            except StopIteration:
+                break
+            except Exception as error:
+                failure = error
+                break
+            if sent:
+                yield cast(Message, sent.pop())
         # As in sync mode, the replies before a failure come first.
         while calls:
             yield collect()

@@ -6,6 +6,7 @@ free. That is why answers are made in one step and sent in another.
 
 from __future__ import annotations
 
+import sys
 import traceback
 from collections.abc import Callable, Iterable, Mapping
 from types import CoroutineType
@@ -27,8 +28,14 @@ class Route:
         self.handler = handler
         self.batch = batch
 
-    def run(self, requests: list[Message], tasks: Tasks) -> list[Answer]:
+    def run(self, requests: list[Message], tasks: Tasks, traced: bool = False) -> list[Answer]:
         """The answers to `requests`; none if a task will send them."""
+        if "opentelemetry.context" in sys.modules and not traced:
+            from memlane._tracing import continuing
+
+            # A task that is started here inherits the context.
+            with continuing(requests):
+                return self.run(requests, tasks, traced=True)
         try:
             result = self.handler(requests[0] if self.batch is None else list(requests))
             if type(result) is CoroutineType:

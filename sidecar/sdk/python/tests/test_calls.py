@@ -2,6 +2,7 @@
 
 import concurrent.futures
 import gc
+import itertools
 import os
 import time
 import weakref
@@ -209,6 +210,22 @@ def test_map_follows_a_live_policy(shared_rig):
     for mode, expected in [("sync", 1), ("async", 2), ("pipelined", 7)]:
         shared_rig.node.set_policy({"mode": mode, "pipelineDepth": 7})
         eventually(lambda expected=expected: read_ahead() == expected, f"{mode} mode")
+
+
+def test_a_running_map_follows_the_policy_and_keeps_its_order(shared_rig):
+    client = shared_rig.start_all()
+    sent, answered = [], []
+    replies = client.map("echo", (sent.append(n) or n for n in itertools.count()))
+
+    def unanswered():
+        answered.append(next(replies).value)
+        return len(sent) - len(answered)
+
+    for mode, expected in [("pipelined", 6), ("sync", 0), ("async", 1)]:
+        shared_rig.node.set_policy({"mode": mode, "pipelineDepth": 7})
+        # Twice, because a window passes through every size as it shrinks.
+        eventually(lambda n=expected: unanswered() == unanswered() == n, f"{mode} mode")
+    assert answered == sent[: len(answered)]
 
 
 def test_map_and_pipeline_check_their_arguments_at_once(client):
