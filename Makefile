@@ -114,7 +114,7 @@ test-dsa: build .venv/.dev
 test-go: programs sdk $(ACCEL_CONFIG) $(ENVOY)
 	go test -trimpath ./...
 
-test-python: build .venv/.dev $(ENVOY)
+test-python: build .venv/.dev .tools/collector $(ENVOY)
 	$(VENV)/pytest --ignore $(TORCH_TESTS)
 
 # PyPI's torch brings gigabytes of CUDA libraries; conda-forge has a build for the CPU alone.
@@ -248,6 +248,9 @@ $(C_TOOLS)/.done:
 	micromamba create --yes --quiet --prefix "$(CURDIR)/$(@D)" --override-channels --channel conda-forge \
 		$(C_TOOL_VERSIONS)
 	touch $@
+
+.tools/collector: $(wildcard e2e/collector/*)
+	go build -C e2e/collector -trimpath -ldflags '-s -w' -o "$(CURDIR)/$@" .
 
 $(ACCEL_CONFIG):
 	.ci/unpack-debs .tools/accel-config accel-config

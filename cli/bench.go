@@ -14,5 +14,6 @@ func newBenchCommand() *cobra.Command {
 	cmd.AddCommand(newBenchDashboardCommand())
 	cmd.AddCommand(newBenchEngineCommand(), newBenchIPCCommand())
 	cmd.AddCommand(newBenchGatewayCommand())
+	cmd.AddCommand(newBenchTelemetryCommand())
 	return cmd
 }

@@ -46,6 +46,7 @@ var checks = []struct {
 	{"calibration", checkCalibration},
 	{"dsa", checkQueues},
 	{"copies", checkCopies},
+	{"telemetry", checkTelemetry},
 }
 
 func runChecks(status *admin.Status) []checkResult {

@@ -8,8 +8,9 @@ from memlane.demo.processes import unwind_on_signals
 from . import chain
 from .gateway import command as gateway
 from .ipc import command as ipc
+from .telemetry import command as telemetry
 
-BENCHMARKS = {"chain": chain, "gateway": gateway, "ipc": ipc}
+BENCHMARKS = {"chain": chain, "gateway": gateway, "ipc": ipc, "telemetry": telemetry}
 
 
 def main() -> int:

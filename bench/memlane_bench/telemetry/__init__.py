@@ -1,0 +1,1 @@
+"""`memlane bench telemetry`: what counting and exporting cost a call."""
