@@ -14,11 +14,11 @@ import (
 	"memlane.io/memlane/operator/api/v1alpha1"
 )
 
-// segmentsOf counts the shared-memory files that an interpreter maps or has open.
+// segmentsOf counts the shared-memory files that an interpreter maps or has open, apart from its own counters.
 func segmentsOf(c *harness.Cluster, py *harness.Python) (count int) {
 	c.Must(py.Try(&count, `
 descriptors = [os.path.realpath(entry.path) for entry in os.scandir("/proc/self/fd")]
-sum("memfd:" in name for name in descriptors + open("/proc/self/maps").readlines())`))
+sum("memfd:" in name and "memlane-tally" not in name for name in descriptors + open("/proc/self/maps").readlines())`))
 	return count
 }
 

@@ -53,7 +53,7 @@ def run(options: argparse.Namespace) -> int:
     figures = [
         Row("64 B, Rust, telemetry off", statistics.median(off for off, *_ in small), "ns"),
         Row("1 MiB, Python, telemetry off", statistics.median(off for off, *_ in large), "ns"),
-        *(Row(name, statistics.median(each), *rest) for name, each, *rest in differences),
+        *(Row(name, statistics.median(it), unit, target) for name, it, unit, target in differences),
         Row("Sidecar's growth with a dead collector", growth / MIB, "MiB", Target("under", 1)),
     ]
     notes = [

@@ -60,7 +60,9 @@ fn pod(sidecar: &Sidecar, workload: &str) -> Value {
 fn maps_memlane(app: &App) -> bool {
     std::fs::read_to_string(format!("/proc/{}/maps", app.pid()))
         .unwrap()
-        .contains("memfd:memlane")
+        .lines()
+        // The page that it counts in is its own.
+        .any(|line| line.contains("memfd:memlane") && !line.contains("memlane-tally"))
 }
 
 #[test]
