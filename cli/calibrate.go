@@ -72,7 +72,7 @@ func describeFits(r *report, calibration *admin.Calibration) {
 	r.row("ENGINE", "PATH", "FIXED COST", "RATE", "FIT ERROR", "OFFLOADS FROM")
 	for _, fit := range calibration.Paths {
 		rate, threshold := "-", "-"
-		if fit.Engine == admin.EngineKindDSAModel {
+		if fit.Engine == admin.EngineKindDSAModel || fit.Engine == admin.EngineKindGPUModel {
 			rate = "simulated"
 		} else if fit.NsPerByte > 0 {
 			rate = fmt.Sprintf("%.1f GB/s", 1/fit.NsPerByte)

@@ -10,7 +10,6 @@ const AccountReplies Account = "replies"
 const AccountReplySnapshots Account = "reply-snapshots"
 const AccountRequestSnapshots Account = "request-snapshots"
 const AccountRequests Account = "requests"
-const AccountWorkspace Account = "workspace"
 
 // What one of a pod's accounts holds.
 type AccountStatus struct {
@@ -26,6 +25,8 @@ type AccountStatus struct {
 	// How many segments count against it.
 	Segments int `json:"segments"`
 }
+
+const AccountWorkspace Account = "workspace"
 
 // A caller from another namespace.
 type Allow struct {
@@ -105,6 +106,9 @@ type Calibration struct {
 
 	// The processor and queues that were measured. Empty if nothing was.
 	Fingerprint string `json:"fingerprint"`
+
+	// What was learnt about the GPU, if there is one.
+	GPU *GPUFit `json:"gpu,omitempty,omitzero"`
 
 	// One fit for each submission path.
 	Paths []PathFit `json:"paths"`
@@ -301,6 +305,7 @@ const EngineKindCPU EngineKind = "cpu"
 const EngineKindDSA EngineKind = "dsa"
 const EngineKindDSAModel EngineKind = "dsa-model"
 const EngineKindGPU EngineKind = "gpu"
+const EngineKindGPUModel EngineKind = "gpu-model"
 
 // What an engine has to work with.
 type EngineStatus struct {
@@ -313,6 +318,9 @@ type EngineStatus struct {
 	// The DSA queues, and why each is or is not usable.
 	DSA DSAStatus `json:"dsa"`
 
+	// The GPU, or why there is none.
+	GPU *GPUStatus `json:"gpu,omitempty,omitzero"`
+
 	// The instruction that polling uses.
 	WaitInstruction WaitInstruction `json:"waitInstruction"`
 }
@@ -320,7 +328,7 @@ type EngineStatus struct {
 type ExportProtocol string
 
 const ExportProtocolGrpc ExportProtocol = "grpc"
-const ExportProtocolHttpProtobuf ExportProtocol = "http/protobuf"
+const ExportProtocolHTTPProtobuf ExportProtocol = "http/protobuf"
 
 type ExportState string
 
@@ -392,6 +400,25 @@ type Flow struct {
 
 	// How the sidecar copied them again, for isolated delivery.
 	Snapshots []PathCount `json:"snapshots"`
+}
+
+// A GPU's part of a calibration.
+type GPUFit struct {
+	// The size from which it clearly beat the CPU, and so from which `auto` takes it.
+	// Absent if it never did.
+	GainsFromBytes *int `json:"gainsFromBytes,omitempty,omitzero"`
+
+	// The fastest work size.
+	WorkSize WorkSize `json:"workSize"`
+}
+
+// The state of the GPU back end.
+type GPUStatus struct {
+	// The OpenCL device, once a job or a calibration has opened it.
+	Device *string `json:"device,omitempty,omitzero"`
+
+	// Why there is no GPU to use, and what to do about it.
+	Problem *string `json:"problem,omitempty,omitzero"`
 }
 
 type HugepageMode string
@@ -528,6 +555,7 @@ type PathFit struct {
 }
 
 const PathMovdir64B Path = "movdir64b"
+const PathOpencl Path = "opencl"
 const PathStreaming Path = "streaming"
 const PathWorkers Path = "workers"
 const PathWrite Path = "write"
@@ -967,6 +995,15 @@ type WaitInstruction string
 const WaitInstructionMwaitx WaitInstruction = "mwaitx"
 const WaitInstructionPause WaitInstruction = "pause"
 const WaitInstructionUmwait WaitInstruction = "umwait"
+
+// How a kernel's bytes are shared out.
+type WorkSize struct {
+	// The bytes that each work item moves.
+	BytesPerItem int `json:"bytesPerItem"`
+
+	// The work items in a group.
+	Group int `json:"group"`
+}
 
 // A workload's own policy.
 type WorkloadPolicy struct {

@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::EngineKind;
+use crate::gpu::GpuTuning;
+use crate::{EngineKind, GpuFit};
 
 /// A way to get bytes copied. Each has its own cost.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -24,16 +25,19 @@ pub enum Path {
     Movdir64b,
     /// A DSA queue, through `write()` on its device node.
     Write,
+    /// An OpenCL kernel.
+    Opencl,
 }
 
 impl Path {
-    const ALL: [Self; 6] = [
+    const ALL: [Self; 7] = [
         Self::Cached,
         Self::Streaming,
         Self::Workers,
         Self::Enqcmd,
         Self::Movdir64b,
         Self::Write,
+        Self::Opencl,
     ];
 
     /// Cautious figures for an engine that has no calibration: ns, ns per byte, and threshold.
@@ -44,6 +48,7 @@ impl Path {
             Self::Workers => (20_000.0, 0.03, 4 << 20),
             Self::Enqcmd | Self::Movdir64b => (1_000.0, 0.03, 64 << 10),
             Self::Write => (3_000.0, 0.03, 128 << 10),
+            Self::Opencl => (50_000.0, 0.03, 1 << 20),
         }
     }
 }
@@ -92,6 +97,9 @@ pub struct Calibration {
     pub fingerprint: String,
     /// One fit for each submission path.
     pub paths: Vec<PathFit>,
+    /// What was learnt about the GPU, if there is one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub gpu: Option<GpuFit>,
     /// The largest payload that is copied and then read faster through the cache than around it.
     pub cache_crossover_bytes: usize,
     /// How much longer than asked a short sleep lasts, in nanoseconds.
@@ -121,6 +129,7 @@ impl Default for Calibration {
             version: Self::VERSION,
             fingerprint: String::new(),
             paths: Vec::new(),
+            gpu: None,
             cache_crossover_bytes: 8 << 20,
             sleep_overshoot_ns: 60_000,
             elapsed_ms: 0,
@@ -134,6 +143,7 @@ pub(crate) struct Tuning {
     paths: [PathTuning; Path::ALL.len()],
     cache_crossover: AtomicUsize,
     sleep_overshoot_ns: AtomicU64,
+    pub gpu: GpuTuning,
 }
 
 #[derive(Debug, Default)]
@@ -171,6 +181,7 @@ impl Tuning {
                 .threshold
                 .store(threshold.max(Self::MIN_THRESHOLD), Relaxed);
         }
+        self.gpu.apply(calibration.gpu);
         self.cache_crossover
             .store(calibration.cache_crossover_bytes, Relaxed);
         self.sleep_overshoot_ns

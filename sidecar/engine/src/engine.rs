@@ -6,19 +6,29 @@ use crate::calibration::Tuning;
 use crate::cpu::Writer;
 use crate::device::{Device, DeviceError, Request};
 use crate::dsa::{Dsa, DsaConfig};
+use crate::gpu::Gpu;
 use crate::job::{Job, Offload};
 use crate::op::total_bytes;
 use crate::pool::{Capacity, Pool};
 use crate::wait::Wait;
 use crate::{
-    Calibration, CpuStatus, EngineChoice, EngineKind, EngineStatus, Error, Fallback, Kernel, Op,
-    Options, Path, Report, WaitInstruction, measure, usable_cpus,
+    Calibration, CpuStatus, EngineChoice, EngineKind, EngineStatus, Error, Fallback, GpuConfig,
+    Kernel, Op, Options, Path, Report, WaitInstruction, measure, usable_cpus,
 };
 
 /// A few cores saturate a socket's share of memory bandwidth; more only burn CPU.
 const AUTO_THREADS: usize = 4;
 /// The fence after non-temporal stores alone takes longer than a cached copy of less than this.
 const ALWAYS_CACHED: usize = 4096;
+/// A job that is past every threshold.
+const LARGE: usize = 1 << 30;
+
+/// The device that a job goes to.
+#[derive(Clone, Copy)]
+enum Target {
+    Dsa,
+    Gpu,
+}
 
 /// What an engine may use. The default is whatever the process has.
 #[derive(Clone, Debug, Default)]
@@ -29,13 +39,16 @@ pub struct Config {
     pub kernel: Option<Kernel>,
     /// Which DSA queues to use.
     pub dsa: DsaConfig,
+    /// Which GPU to use.
+    pub gpu: GpuConfig,
 }
 
 impl Config {
-    /// The default, with the DSA settings that the environment gives.
+    /// The default, with the DSA and GPU settings that the environment gives.
     pub fn from_env() -> Self {
         Self {
             dsa: DsaConfig::from_env(),
+            gpu: GpuConfig::from_env(),
             ..Self::default()
         }
     }
@@ -52,6 +65,7 @@ struct Inner {
     cpus: OnceLock<usize>,
     tuning: Arc<Tuning>,
     dsa: Arc<Dsa>,
+    gpu: Arc<Gpu>,
     pool: Arc<Pool>,
 }
 
@@ -79,14 +93,15 @@ impl Engine {
                 .map_or_else(OnceLock::new, |cpus| cpus.max(1).into()),
             tuning: Arc::new(Tuning::new(&Calibration::default())),
             dsa: Arc::new(Dsa::new(config.dsa)),
+            gpu: Arc::new(Gpu::new(config.gpu)),
             pool: Arc::default(),
         }))
     }
 
-    /// Measures this node, in under two seconds. The result is not put in force: pass it to
+    /// Measures this node, in under two seconds, and a few more with a GPU. The result is not put in force: pass it to
     /// [`Self::set_calibration`].
     pub fn calibrate(&self) -> Calibration {
-        measure::calibrate(self, &*self.0.dsa, &self.0.tuning)
+        measure::calibrate(self, &*self.0.dsa, &self.0.gpu, &self.0.tuning)
     }
 
     /// Puts a calibration in force, for this engine and its clones.
@@ -103,10 +118,9 @@ impl Engine {
     pub fn fingerprint(&self) -> String {
         let (kernel, threads) = (self.0.streaming.kernel().name(), self.threads(None));
         let cpu = format!("{}; {kernel}; {threads} threads", measure::processor());
-        match self.0.dsa.fingerprint() {
-            queues if queues.is_empty() => cpu,
-            queues => format!("{cpu}; {queues}"),
-        }
+        let mut parts = vec![cpu, self.0.dsa.fingerprint(), self.0.gpu.fingerprint()];
+        parts.retain(|part| !part.is_empty());
+        parts.join("; ")
     }
 
     /// Whether a job of this size is worth [`Self::submit`]. If not, or if the process cannot
@@ -129,7 +143,7 @@ impl Engine {
             EngineKind::Cpu if report.threads == 1 => Path::Streaming,
             EngineKind::Cpu => Path::Workers,
             EngineKind::Dsa | EngineKind::DsaModel => self.0.dsa.ready().ok()?,
-            EngineKind::Gpu => return None,
+            EngineKind::Gpu | EngineKind::GpuModel => Path::Opencl,
         };
         Some(self.0.tuning.predict(path, bytes))
     }
@@ -173,7 +187,9 @@ impl Engine {
             panic!("cannot start a copy thread: {error}; raise the process's limit on threads");
         }
         let bytes = total_bytes(&ops);
-        let route = self.route(bytes, options).map(|()| self.offload(options));
+        let route = self
+            .route(bytes, options)
+            .map(|to| self.offload(to, options));
         let job = Job::new(
             &ops,
             self.writer(bytes, options),
@@ -190,11 +206,16 @@ impl Engine {
         let Inner {
             streaming,
             dsa,
+            gpu,
             pool,
             ..
         } = &*self.0;
         EngineStatus {
-            auto: dsa.ready().map_or(EngineKind::Cpu, |_| dsa.kind()),
+            auto: match dsa.ready() {
+                Ok(_) => dsa.kind(),
+                Err(_) if self.gpu_gains(LARGE) && gpu.status().problem.is_none() => gpu.kind(),
+                Err(_) => EngineKind::Cpu,
+            },
             cpu: CpuStatus {
                 kernel: streaming.kernel(),
                 usable_cpus: self.cpus(),
@@ -203,6 +224,7 @@ impl Engine {
             },
             wait_instruction: WaitInstruction::detect(),
             dsa: dsa.status(),
+            gpu: gpu.status(),
         }
     }
 
@@ -212,7 +234,7 @@ impl Engine {
         // SAFETY: the caller's promise.
         unsafe {
             match self.route(bytes, options) {
-                Ok(()) => self.run_on_device(ops, bytes, options),
+                Ok(to) => self.run_on_device(to, ops, bytes, options),
                 Err(fallback) => self.run_on_cpu(ops, bytes, options, fallback),
             }
         }
@@ -223,31 +245,54 @@ impl Engine {
         self.0.pool.ensure_started()
     }
 
+    #[cfg(test)]
+    pub(crate) fn gpu(&self) -> &Gpu {
+        &self.0.gpu
+    }
+
     /// Whether a job still holds the DSA queues, which then outlive the engine.
     pub(crate) fn shares_device(&self) -> bool {
         Arc::strong_count(&self.0.dsa) > 1
     }
 
     /// `Ok` for the device. Otherwise the CPU, with the reason if that is a fallback.
-    fn route(&self, bytes: usize, options: &Options) -> Result<(), Option<Fallback>> {
+    fn route(&self, bytes: usize, options: &Options) -> Result<Target, Option<Fallback>> {
         match options.engine {
             EngineChoice::Cpu => Err(None),
-            EngineChoice::Gpu => Err(Some(Fallback::NoGpu)),
+            EngineChoice::Gpu => self.admit(Target::Gpu, bytes, options).map_err(Some),
             EngineChoice::Auto if bytes < options.threshold.unwrap_or(Tuning::MIN_THRESHOLD) => {
                 Err(None)
             }
-            EngineChoice::Auto => self.admit(bytes, options).map_err(|fallback| {
-                Some(fallback)
-                    .filter(|why| !matches!(why, Fallback::NoDsa | Fallback::BelowThreshold))
-            }),
-            EngineChoice::Dsa => self.admit(bytes, options).map_err(Some),
+            EngineChoice::Auto => {
+                let admitted = match self.admit(Target::Dsa, bytes, options) {
+                    Err(Fallback::NoDsa) if self.gpu_gains(bytes) => {
+                        self.admit(Target::Gpu, bytes, options)
+                    }
+                    other => other,
+                };
+                let expected = [Fallback::NoDsa, Fallback::NoGpu, Fallback::BelowThreshold];
+                admitted.map_err(|fallback| Some(fallback).filter(|why| !expected.contains(why)))
+            }
+            EngineChoice::Dsa => self.admit(Target::Dsa, bytes, options).map_err(Some),
         }
     }
 
-    fn admit(&self, bytes: usize, options: &Options) -> Result<(), Fallback> {
-        let path = self.0.dsa.ready()?;
+    /// Whether calibration found a real GPU faster than the CPU at this size.
+    fn gpu_gains(&self, bytes: usize) -> bool {
+        self.0.tuning.gpu.gains_at(bytes) && self.0.gpu.kind() == EngineKind::Gpu
+    }
+
+    fn device(&self, target: Target) -> &dyn Device {
+        match target {
+            Target::Dsa => &*self.0.dsa,
+            Target::Gpu => &*self.0.gpu,
+        }
+    }
+
+    fn admit(&self, target: Target, bytes: usize, options: &Options) -> Result<Target, Fallback> {
+        let path = self.device(target).ready()?;
         if bytes > 0 && self.above_threshold(path, bytes, options) {
-            Ok(())
+            Ok(target)
         } else {
             Err(Fallback::BelowThreshold)
         }
@@ -297,11 +342,13 @@ impl Engine {
         }
     }
 
-    fn offload(&self, options: &Options) -> Offload {
-        let (device, tuning) = (self.0.dsa.clone(), self.0.tuning.clone());
+    fn offload(&self, target: Target, options: &Options) -> Offload {
         Offload {
-            device,
-            tuning,
+            device: match target {
+                Target::Dsa => self.0.dsa.clone(),
+                Target::Gpu => self.0.gpu.clone(),
+            },
+            tuning: self.0.tuning.clone(),
             inject: options.inject,
             polling: options.polling,
         }
@@ -330,6 +377,7 @@ impl Engine {
 
     unsafe fn run_on_device(
         &self,
+        target: Target,
         ops: &[Op],
         bytes: usize,
         options: &Options,
@@ -339,9 +387,9 @@ impl Engine {
             .any(|op| matches!(op, Op::Gather { .. }) || op.bytes() == 0)
         {
             // SAFETY: the caller's promise. A job sorts out what a device cannot take.
-            return unsafe { self.run_job(ops, bytes, options, Ok(self.offload(options))) };
+            return unsafe { self.run_job(ops, bytes, options, Ok(self.offload(target, options))) };
         }
-        let Inner { dsa, tuning, .. } = &*self.0;
+        let (device, tuning) = (self.device(target), &self.0.tuning);
         let request = Request {
             inject: options.inject,
             path: None,
@@ -350,9 +398,9 @@ impl Engine {
         };
         let mut outcomes = Vec::new();
         // SAFETY: the caller's promise.
-        match unsafe { dsa.execute(ops, &request, &mut outcomes) } {
+        match unsafe { device.execute(ops, &request, &mut outcomes) } {
             Ok(injected) => Ok(Report {
-                engine: dsa.kind(),
+                engine: device.kind(),
                 threads: 1,
                 injected,
                 fallback: None,

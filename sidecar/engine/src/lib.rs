@@ -1,4 +1,4 @@
-//! Memory operations on the best engine a node has: Intel DSA, or tuned CPU code.
+//! Memory operations on the best engine a node has: Intel DSA, a GPU, or tuned CPU code.
 //!
 //! A job is a batch of independent [`Op`]s. [`Engine::run`] returns when it is done, and
 //! [`Engine::submit`] returns at once and calls back. The [`Report`] names the engine that did the
@@ -26,6 +26,7 @@ mod cpu;
 mod device;
 pub mod dsa;
 mod engine;
+mod gpu;
 mod job;
 mod limits;
 mod measure;
@@ -43,6 +44,7 @@ pub use buffer::Buffer;
 pub use calibration::{Calibration, Path, PathFit, Sample};
 pub use cpu::Kernel;
 pub use engine::{Config, Engine};
+pub use gpu::{GpuConfig, GpuFit, GpuStatus, GpuUse, WorkSize};
 pub use limits::usable_cpus;
 pub use monitor::WaitInstruction;
 pub use op::{Dim, Op, Outcome, Width};

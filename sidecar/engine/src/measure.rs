@@ -3,12 +3,15 @@
 //! The machine may be busy. So each figure is a low quantile of repeated copies, rivals take turns
 //! so that noise hits both, and each threshold is clamped to a range in which no choice is bad.
 
+mod gpu;
+
 use std::cell::Cell;
 use std::hint::black_box;
 use std::time::{Duration, Instant};
 
 use crate::calibration::Tuning;
 use crate::device::{Device, DeviceError, Request};
+use crate::gpu::Gpu;
 use crate::limits::spare_memory;
 use crate::{
     Buffer, Calibration, Engine, EngineChoice, EngineKind, Op, Options, Path, PathFit, Polling,
@@ -26,7 +29,12 @@ const DEVICE_BUDGET: Duration = Duration::from_millis(200);
 /// Repeats of one size stop at this time or this count.
 const REPEATS: (Duration, usize) = (Duration::from_millis(20), 25);
 
-pub(crate) fn calibrate(engine: &Engine, device: &dyn Device, tuning: &Tuning) -> Calibration {
+pub(crate) fn calibrate(
+    engine: &Engine,
+    device: &dyn Device,
+    gpu: &Gpu,
+    tuning: &Tuning,
+) -> Calibration {
     let started = Instant::now();
     let mut calibration = Calibration {
         fingerprint: engine.fingerprint(),
@@ -49,6 +57,10 @@ pub(crate) fn calibrate(engine: &Engine, device: &dyn Device, tuning: &Tuning) -
             calibration
                 .paths
                 .extend(device_path(&mut bench, device, path, tuning, cpu_cost));
+        }
+        if let Some((path, fit)) = bench.and_then(|bench| gpu::calibrate(bench, gpu, tuning)) {
+            calibration.paths.push(path);
+            calibration.gpu = Some(fit);
         }
     }
     calibration.elapsed_ms = started.elapsed().as_millis().try_into().unwrap_or(u64::MAX);

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "lowercase")]
 pub enum EngineChoice {
-    /// A healthy DSA queue above the threshold, otherwise the CPU.
+    /// A healthy DSA queue above the threshold, else a GPU that calibration found faster, else the CPU.
     #[default]
     Auto,
     /// The CPU, even where there is a device.

@@ -20,11 +20,19 @@ pub enum EngineKind {
     DsaModel,
     /// A GPU.
     Gpu,
+    /// An OpenCL device that is really the CPU. Its speed says nothing about a GPU's.
+    GpuModel,
 }
 
 impl EngineKind {
     /// Every kind, in the order of its code.
-    pub const ALL: [Self; 4] = [Self::Cpu, Self::Dsa, Self::DsaModel, Self::Gpu];
+    pub const ALL: [Self; 5] = [
+        Self::Cpu,
+        Self::Dsa,
+        Self::DsaModel,
+        Self::Gpu,
+        Self::GpuModel,
+    ];
 
     /// The label in status, metrics and benchmark rows.
     pub fn name(self) -> &'static str {
@@ -33,6 +41,7 @@ impl EngineKind {
             Self::Dsa => "dsa",
             Self::DsaModel => "dsa-model",
             Self::Gpu => "gpu",
+            Self::GpuModel => "gpu-model",
         }
     }
 
@@ -61,7 +70,7 @@ impl fmt::Display for EngineKind {
 pub enum Fallback {
     /// The process has no DSA queue.
     NoDsa = 1,
-    /// The process has no GPU engine.
+    /// The process has no GPU that it can use.
     NoGpu,
     /// The job is too small to be worth a device.
     BelowThreshold,
@@ -77,11 +86,13 @@ pub enum Fallback {
     DsaPageFaults,
     /// The queue does not offer the operation.
     DsaUnsupported,
+    /// The GPU's driver refused the job's memory, or the GPU has failed.
+    GpuFailed,
 }
 
 impl Fallback {
     /// Every reason, in the order of its code.
-    pub const ALL: [Self; 9] = [
+    pub const ALL: [Self; 10] = [
         Self::NoDsa,
         Self::NoGpu,
         Self::BelowThreshold,
@@ -91,6 +102,7 @@ impl Fallback {
         Self::DsaFailed,
         Self::DsaPageFaults,
         Self::DsaUnsupported,
+        Self::GpuFailed,
     ];
 
     /// The label in status and metrics.
@@ -105,6 +117,7 @@ impl Fallback {
             Self::DsaFailed => "dsa-failed",
             Self::DsaPageFaults => "dsa-page-faults",
             Self::DsaUnsupported => "dsa-unsupported",
+            Self::GpuFailed => "gpu-failed",
         }
     }
 
@@ -126,7 +139,10 @@ impl fmt::Display for Fallback {
                 "this process has no DSA queue",
                 "run on a node with an enabled user queue, or set engine to auto",
             ),
-            Self::NoGpu => ("this build has no GPU engine", "set engine to auto"),
+            Self::NoGpu => (
+                "this process has no GPU that shares its memory",
+                "give it the GPU's device node and an OpenCL driver, or set engine to auto",
+            ),
             Self::BelowThreshold => (
                 "the payload is below the offload threshold",
                 "lower offloadThreshold to send it to the device",
@@ -154,6 +170,10 @@ impl fmt::Display for Fallback {
             Self::DsaUnsupported => (
                 "the DSA queue does not offer this operation",
                 "no queue can swap bytes; for anything else, check the queue's op_config",
+            ),
+            Self::GpuFailed => (
+                "the GPU refused or failed the job",
+                "see this process's log, or set engine to cpu",
             ),
         };
         write!(f, "{cause}, so the CPU did the work; {remedy}")

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::dsa::DsaStatus;
-use crate::{EngineKind, Kernel, WaitInstruction};
+use crate::{EngineKind, GpuStatus, Kernel, WaitInstruction};
 
 /// What an engine has to work with.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -18,6 +18,9 @@ pub struct EngineStatus {
     pub wait_instruction: WaitInstruction,
     /// The DSA queues, and why each is or is not usable.
     pub dsa: DsaStatus,
+    /// The GPU, or why there is none.
+    #[serde(default)]
+    pub gpu: GpuStatus,
 }
 
 /// The state of the CPU back end.

@@ -63,7 +63,7 @@ class Path:
     @property
     def delivery(self) -> Literal["shared", "isolated", "remote"]: ...
     @property
-    def engine(self) -> Literal["cpu", "dsa", "dsa-model", "gpu"] | None:
+    def engine(self) -> Literal["cpu", "dsa", "dsa-model", "gpu", "gpu-model"] | None:
         """The engine of the last copy, if there was one."""
     @property
     def copies(self) -> int: ...
