@@ -23,6 +23,7 @@ TORCH_ENV := .tools/torch-$(TORCH_VERSION)
 HELM := .tools/helm-$(HELM_VERSION)/bin/helm
 ACCEL_CONFIG := .tools/accel-config/usr/bin/accel-config
 ENVOY := .tools/envoy/envoy/_bin/envoy
+PROMTOOL := .tools/prometheus/usr/bin/promtool
 WEB_MODULES := web/node_modules/.package-lock.json
 CHROMIUM_DEBS := .tools/chromium/.done
 C_TOOLS := .tools/c
@@ -127,7 +128,7 @@ endif
 test-go: programs sdk $(ACCEL_CONFIG) $(ENVOY)
 	go test -trimpath ./...
 
-test-python: build .venv/.dev .tools/collector $(ENVOY)
+test-python: build .venv/.dev .tools/collector $(ENVOY) $(if $(shell command -v apt-get),$(PROMTOOL))
 	$(VENV)/pytest --ignore $(TORCH_TESTS)
 
 # PyPI's torch brings gigabytes of CUDA libraries; conda-forge has a build for the CPU alone.
@@ -269,6 +270,9 @@ $(C_TOOLS)/.done:
 
 .tools/collector: $(wildcard e2e/collector/*)
 	go build -C e2e/collector -trimpath -ldflags '-s -w' -o "$(CURDIR)/$@" .
+
+$(PROMTOOL):
+	.ci/unpack-debs .tools/prometheus prometheus
 
 $(ACCEL_CONFIG):
 	.ci/unpack-debs .tools/accel-config accel-config

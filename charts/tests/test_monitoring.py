@@ -1,0 +1,152 @@
+"""The Grafana dashboard and the alert rules, against promtool and a real sidecar's metrics."""
+
+import json
+import os
+import re
+import socket
+import subprocess
+import sys
+import time
+import urllib.request
+from collections import defaultdict
+from contextlib import ExitStack
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[2]
+MONITORING = ROOT / "charts/memlane/monitoring"
+PROMTOOL = ROOT / ".tools/prometheus/usr/bin/promtool"
+METRIC = re.compile(r"\b(memlane_\w+)(?:\{([^}]*)\})?")
+GROUPING = re.compile(r"\b(?:by|on) \(([^)]*)\)")
+ADDED_BY_PROMETHEUS = {"instance"}
+
+# A call of each kind that has a metric of its own: copied, fallen back and failed.
+TRAFFIC = """
+import contextlib, time, memlane
+server = memlane.Server("sink")
+server.handler("take")(lambda request: None)
+server.start()
+client = memlane.connect("sink", timeout=60)
+while True:
+    client.call("take", bytes(1 << 20))
+    client.call("take", bytes(8 << 20), engine="gpu")
+    with contextlib.suppress(memlane.UnknownOperation):
+        client.call("unknown", b"")
+    time.sleep(0.01)
+"""
+
+
+def dashboard_queries():
+    """Each query, with the text that names labels of its result."""
+    dashboard = json.loads((MONITORING / "dashboard.json").read_text())
+    for panel in dashboard["panels"]:
+        for target in panel.get("targets", []):
+            yield target["expr"], re.findall(r"\{\{(\w+)\}\}", target["legendFormat"])
+    for variable in dashboard["templating"]["list"]:
+        if values := re.fullmatch(r"label_values\((.*), (\w+)\)", variable["query"]):
+            yield values[1], [values[2]]
+
+
+def alert_queries():
+    for rule in (MONITORING / "alerts.yaml").read_text().split("- alert:")[1:]:
+        expression = rule.partition("expr:")[2].partition("\n        for:")[0]
+        yield expression, re.findall(r"\$labels\.(\w+)", rule)
+
+
+def needs(query, shown):
+    """The labels that a query needs of each of its metrics."""
+    grouped = {label.strip() for group in GROUPING.findall(query) for label in group.split(",")}
+    for metric, selector in METRIC.findall(GROUPING.sub("", query)):
+        selected = re.findall(r"(\w+)[=!]~?=?\"", selector)
+        yield metric, {*grouped, *shown, *selected} - ADDED_BY_PROMETHEUS
+
+
+def promtool(*arguments):
+    if not PROMTOOL.exists():
+        pytest.skip("promtool is not in .tools; on Debian, `make test-python` unpacks it")
+    result = subprocess.run([PROMTOOL, *arguments], capture_output=True, text=True, check=False)
+    assert result.returncode == 0, result.stdout + result.stderr
+
+
+def test_each_alert_fires_when_it_should_and_only_then():
+    cases = Path(__file__).with_name("alerts_test.yaml")
+    promtool("test", "rules", cases)
+    alerts = re.findall(r"- alert: (\w+)", (MONITORING / "alerts.yaml").read_text())
+    assert alerts == re.findall(r'alertname="(\w+)"', cases.read_text())
+
+
+def test_the_dashboards_queries_parse(tmp_path):
+    rules = [
+        {"record": f"query{number}", "expr": query.replace("$__rate_interval", "5m")}
+        for number, (query, _) in enumerate(dashboard_queries())
+    ]
+    file = tmp_path / "rules.json"
+    file.write_text(json.dumps({"groups": [{"name": "dashboard", "rules": rules}]}))
+    promtool("check", "rules", file)
+
+
+@pytest.fixture
+def metrics_address(tmp_path_factory):
+    """A sidecar with a model of DSA, a collector that refuses, traffic and a trial."""
+    directory = tmp_path_factory.mktemp("s")
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        address = f"127.0.0.1:{free.getsockname()[1]}"
+    with ExitStack() as stack:
+
+        def start(command, **environment):
+            process = subprocess.Popen(
+                command, stdout=subprocess.PIPE, env=os.environ | environment
+            )
+            stack.enter_context(process)
+            stack.callback(process.terminate)
+            return process
+
+        collector = stack.enter_context(socket.socket())
+        collector.bind(("127.0.0.1", 0))
+        command = [ROOT / "bin/memlane-sidecar", "--calibration=off", "--prometheus", address]
+        sidecar = start(
+            [*command, "--socket", directory / "app.sock"],
+            MEMLANE_DSA_MODEL="on",
+            OTEL_EXPORTER_OTLP_ENDPOINT=f"http://127.0.0.1:{collector.getsockname()[1]}",
+        )
+        assert sidecar.stdout.readline().startswith(b"ready")
+        start_trial(directory / "admin.sock")
+        start(
+            [sys.executable, "-c", TRAFFIC],
+            MEMLANE_SOCKET=str(directory / "app.sock"),
+            MEMLANE_WORKLOAD="source",
+        )
+        yield address
+
+
+def start_trial(admin_socket):
+    expiry = (datetime.now(UTC) + timedelta(minutes=10)).strftime("%FT%TZ")
+    trial = {"id": "t", "candidate": {"copyThreads": 1}, "share": 0.5, "expiresAt": expiry}
+    body = json.dumps(
+        {"workloads": [{"namespace": "default", "workload": "source", "trial": trial}]}
+    )
+    with socket.socket(socket.AF_UNIX) as connection:
+        connection.connect(str(admin_socket))
+        head = f"PUT /v1/tuning HTTP/1.1\r\nHost: sidecar\r\nContent-Length: {len(body)}\r\n\r\n"
+        connection.sendall((head + body).encode())
+        assert b" 200 " in connection.recv(4096)
+
+
+def test_a_sidecar_exports_every_metric_and_label_that_is_used(metrics_address):
+    wanted = [need for query in (*dashboard_queries(), *alert_queries()) for need in needs(*query)]
+    assert len({metric for metric, _ in wanted}) > 20
+    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    deadline = time.monotonic() + 60
+    while True:
+        exported = defaultdict(set)
+        with direct.open(f"http://{metrics_address}/metrics") as response:
+            for line in response.read().decode().splitlines():
+                if series := METRIC.match(line):
+                    exported[series[1]].update(re.findall(r'(\w+)="', series[2] or ""))
+        missing = [(m, need) for m, need in wanted if m not in exported or need - exported[m]]
+        if not missing or time.monotonic() > deadline:
+            break
+        time.sleep(0.2)
+    assert not missing, missing
