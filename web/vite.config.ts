@@ -13,6 +13,10 @@ export default defineConfig({
     reportCompressedSize: false,
     license: { fileName: "assets/licenses.txt" },
   },
+  server: {
+    // The dashboard wants a request's Host to match its Origin.
+    proxy: { "/api": { target: "http://127.0.0.1:8600", changeOrigin: false } },
+  },
   test: {
     projects: [
       { test: { name: "unit", include: ["src/**/*.test.ts"] } },

@@ -59,9 +59,13 @@ export function TimeChart<P>({ chart, timeline }: { chart: ChartSpec<P>; timelin
       rules={rules}
       shape={title}
       options={() => ({
-        scales: { x: { time: true, range: () => span.current }, y: fromZero },
+        scales: { x: { time: false, range: () => span.current }, y: fromZero },
         axes: [
-          axis({ space: 80, values: (_u, ticks, _axis, _space, step) => ticks.map((tick) => clock(tick, step < 60)) }),
+          axis({
+            space: 72,
+            incrs: [10, 15, 30, 60, 120, 300, 600, 900, 1800],
+            values: (_u, ticks, _axis, _space, step) => ticks.map((tick) => clock(tick, step < 60)),
+          }),
           valueAxis(format, format === bytes || format === byteRate),
         ],
         series: [

@@ -3,7 +3,8 @@ import type { ReactNode } from "react";
 import { reasonOf } from "../api/client";
 import type { Freshness } from "../api/types";
 import { useFailure } from "../api/useFailure";
-import { ago, clock, sentence } from "../lib/format";
+import { prose } from "./prose";
+import { ago, clock } from "../lib/format";
 import { Empty, Notice } from "./Layout";
 
 interface Props<T> {
@@ -35,7 +36,7 @@ export function Loaded<T extends object>({ query, skeleton, children }: Props<T>
     <div className="stack" aria-busy={query.isPlaceholderData}>
       {error ? (
         <Notice tone="warn" action={retry}>
-          <strong>This is the data of {clock(query.dataUpdatedAt / 1000)}.</strong> {sentence(error.message)}
+          <strong>This is the data of {clock(query.dataUpdatedAt / 1000)}.</strong> {prose(error.message)}
         </Notice>
       ) : (
         freshness?.stale &&
@@ -62,7 +63,7 @@ export function Failure({ error, action }: { error: Error; action?: ReactNode })
         title={titles[reason ?? ""] ?? "This could not be loaded"}
         action={action}
       >
-        {sentence(error.message)}
+        {prose(error.message)}
       </Empty>
     </div>
   );

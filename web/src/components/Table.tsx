@@ -15,7 +15,7 @@ interface Props<Row, Sort extends string> {
   rows: Row[];
   rowKey: (row: Row) => string;
   /** What to say in place of a table without rows. */
-  empty?: string;
+  empty?: ReactNode;
   sort?: Sort;
   onSort?: (sort: Sort) => void;
 }

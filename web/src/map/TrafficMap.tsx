@@ -16,6 +16,8 @@ const PATHS: Record<Edge["path"], string> = {
   gateway: "From HTTP or gRPC",
 };
 const PADDING = 28;
+/** Unconnected parts stand side by side if that needs no more shrinking than this. */
+const PACKED_SCALE = 0.85;
 /** A map that would need more shrinking than this scrolls. */
 const SMALLEST_SCALE = 0.72;
 
@@ -46,7 +48,7 @@ export function TrafficMap({ edges, flowing }: { edges: Edge[]; flowing: boolean
   const { vertices, arrows } = graphOf(edges);
   // Rates change with every refresh, and the layout only with the shape.
   const shape = JSON.stringify(arrows.map(({ id, from, to }) => ({ id, from, to })));
-  const drawing = useMemo(() => arrange(JSON.parse(shape) as MapLink[], room), [shape, room]);
+  const drawing = useMemo(() => arrange(JSON.parse(shape) as MapLink[], room / PACKED_SCALE), [shape, room]);
   const scale = Math.min(1, Math.max(SMALLEST_SCALE, room / drawing.width));
   const lines = drawing.lines.flatMap((line) =>
     arrows.filter(({ id }) => id === line.id).map((arrow) => ({ ...line, ...arrow })),

@@ -14,7 +14,8 @@ import { Loaded } from "../components/Loaded";
 import { NodeHealth, PoolMeter } from "../components/NodeHealth";
 import { Table } from "../components/Table";
 import { WorkloadTable } from "../components/Traffic";
-import { byteRate, bytes, count, plural, rate, seconds, sentence } from "../lib/format";
+import { prose } from "../components/prose";
+import { byteRate, bytes, count, plural, rate, seconds } from "../lib/format";
 import { useLinks, useRouteRef, useWindow, WINDOW_SECONDS } from "../lib/view";
 
 const CHARTS: ChartSpec<Node["series"][number]>[] = [
@@ -76,7 +77,7 @@ function Details({ node, windowSeconds }: { node: Node; windowSeconds: number })
         .filter((condition) => condition.status !== "True" && condition !== dsa)
         .map(({ type, message }) => (
           <Notice key={type} tone={type === "Ready" ? "bad" : "warn"}>
-            <strong>{type}.</strong> {sentence(message)}
+            <strong>{type}.</strong> {prose(message)}
           </Notice>
         ))}
       <div className="stats">
@@ -139,7 +140,7 @@ function Details({ node, windowSeconds }: { node: Node; windowSeconds: number })
           label="DSA work queues"
           rows={node.queues}
           rowKey={(queue) => queue.name}
-          empty={sentence(dsa?.message || "this node has none, so the CPU copies")}
+          empty={prose(dsa?.message || "this node has none, so the CPU copies")}
           columns={[
             { title: "Queue", cell: (queue) => <b>{queue.name}</b> },
             { title: "Mode", cell: (queue) => queue.mode },
@@ -153,7 +154,15 @@ function Details({ node, windowSeconds }: { node: Node; windowSeconds: number })
             {
               title: "Problem",
               cell: ({ problem, remedy }) => (
-                <span className="prose">{problem ? `${sentence(problem)} ${sentence(remedy ?? "")}` : "–"}</span>
+                <span className="prose">
+                  {problem ? (
+                    <>
+                      {prose(problem)} {prose(remedy ?? "")}
+                    </>
+                  ) : (
+                    "–"
+                  )}
+                </span>
               ),
             },
           ]}

@@ -9,7 +9,8 @@ import { NoTraffic } from "../components/NoTraffic";
 import { NoMatch } from "../components/Paged";
 import { Segmented } from "../components/Segmented";
 import { callsMade, EdgeTable, TrafficStats } from "../components/Traffic";
-import { plural, sentence } from "../lib/format";
+import { prose } from "../components/prose";
+import { plural } from "../lib/format";
 import { useChoice, useFilter, useLinks, useWindow } from "../lib/view";
 import { TrafficMap } from "../map/TrafficMap";
 
@@ -34,7 +35,7 @@ export function OverviewPage() {
           <>
             {overview.warnings.map((warning) => (
               <Notice key={warning} tone="warn">
-                {sentence(warning)}
+                {prose(warning)}
               </Notice>
             ))}
             <TrafficStats rates={overview.totals} series={overview.series} calls={callsMade} />

@@ -5,7 +5,8 @@ import { Loaded } from "../components/Loaded";
 import { Paged, usePage } from "../components/Paged";
 import { Table } from "../components/Table";
 import { Name } from "../components/Traffic";
-import { plural, sentence } from "../lib/format";
+import { prose } from "../components/prose";
+import { plural } from "../lib/format";
 import { fullName } from "../lib/refs";
 import { useFilter } from "../lib/view";
 
@@ -38,7 +39,7 @@ export function PoliciesPage() {
                     cell: (policy) => (
                       <>
                         <Name of={policy} kind="policy" />
-                        {policy.problem && <p className="prose warn">{sentence(policy.problem)}</p>}
+                        {policy.problem && <p className="prose warn">{prose(policy.problem)}</p>}
                       </>
                     ),
                   },

@@ -15,9 +15,9 @@ import { callsMadeAndServed, EdgeTable, Name, RATE_COLUMNS, TrafficStats } from 
 import { byteRate, cores, moment, percent, rate, seconds } from "../lib/format";
 import { edgeKey, fullName } from "../lib/refs";
 import { useLinks, useRouteRef, useWindow, WINDOW_SECONDS } from "../lib/view";
-import { labelOf } from "../policy/fields";
+import { labelOf, placeOf } from "../policy/fields";
 import { Advice } from "../tuning/Advice";
-import { describeSetting, SOURCES } from "../tuning/settings";
+import { SOURCES } from "../tuning/settings";
 import { TunerCard } from "../tuning/TunerCard";
 
 const PHASES: ChartSpec<Point> = {
@@ -135,12 +135,12 @@ function Details({ workload, windowSeconds }: { workload: Workload; windowSecond
           <Card title="Settings in force" hint="As its processes report them" flush>
             <Table
               label="Settings in force"
-              rows={workload.settings}
+              rows={workload.settings.toSorted((a, b) => placeOf(a.key) - placeOf(b.key))}
               rowKey={({ key, value, source }) => `${key} ${value} ${source}`}
               empty="No process has reported its settings."
               columns={[
                 { title: "Setting", cell: ({ key }) => labelOf(key) },
-                { title: "Value", cell: (setting) => <b>{describeSetting(setting)}</b> },
+                { title: "Value", cell: (setting) => <b>{setting.value}</b> },
                 {
                   title: "Set by",
                   cell: ({ source }) => <Badge tone={SOURCES[source].tone}>{SOURCES[source].label}</Badge>,
@@ -148,20 +148,6 @@ function Details({ workload, windowSeconds }: { workload: Workload; windowSecond
               ]}
             />
           </Card>
-          <Card title="Engines" hint="How its payloads got into shared memory">
-            <Shares shares={workload.engines} />
-            {workload.fallbacks.length > 0 ? (
-              <>
-                <h3 className="warn">Copies that missed their engine</h3>
-                <Shares shares={workload.fallbacks} />
-              </>
-            ) : (
-              <p className="hint">No copy missed its engine.</p>
-            )}
-          </Card>
-        </div>
-        <div className="stack">
-          <TunerCard tuning={workload.tuning} />
           {workload.changes.length > 0 && (
             <Card title="Changes" hint="Marked on the charts">
               <ol className="events scrolling" tabIndex={0} aria-label="Changes">
@@ -176,6 +162,20 @@ function Details({ workload, windowSeconds }: { workload: Workload; windowSecond
               </ol>
             </Card>
           )}
+        </div>
+        <div className="stack">
+          <TunerCard tuning={workload.tuning} />
+          <Card title="Engines" hint="How its payloads got into shared memory">
+            <Shares shares={workload.engines} />
+            {workload.fallbacks.length > 0 ? (
+              <>
+                <h3 className="warn">Copies that missed their engine</h3>
+                <Shares shares={workload.fallbacks} />
+              </>
+            ) : (
+              <p className="hint">No copy missed its engine.</p>
+            )}
+          </Card>
         </div>
       </div>
       <Card title="Operations" flush>

@@ -2,7 +2,7 @@ import { useId, useRef, useState } from "react";
 import type { Setting } from "../api/types";
 import { Icon } from "../components/Icon";
 import { Segmented } from "../components/Segmented";
-import { describeSetting, SOURCES } from "../tuning/settings";
+import { SOURCES } from "../tuning/settings";
 import { check } from "./draft";
 import type { Control, Field } from "./fields";
 import { splitCallers } from "./lists";
@@ -61,7 +61,7 @@ export function FieldRow({ field, text, changed, problem, inForce, onChange }: R
         </p>
         {inForce && inForce.value !== "auto" && (
           <p className="hint">
-            In force: <b>{describeSetting(inForce)}</b>, {SOURCES[inForce.source].phrase}
+            In force: <b>{inForce.value}</b>, {SOURCES[inForce.source].phrase}
           </p>
         )}
       </div>

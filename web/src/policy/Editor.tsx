@@ -5,7 +5,8 @@ import { SizeChart } from "../charts/SizeChart";
 import { Card, Notice } from "../components/Layout";
 import { useToast } from "../components/Toasts";
 import { Name } from "../components/Traffic";
-import { plural, sentence } from "../lib/format";
+import { prose } from "../components/prose";
+import { plural } from "../lib/format";
 import { fullName } from "../lib/refs";
 import { focusPage } from "../shell/focus";
 import { Conflicts, type Resolver } from "./Conflicts";
@@ -59,7 +60,7 @@ export function Editor({ policy }: { policy: Policy }) {
         )
         .map(({ type, message }) => (
           <Notice key={type} tone="warn">
-            {sentence(message)}
+            {prose(message)}
           </Notice>
         ))}
       {!reviewing && <Conflicts plan={plan} onResolve={onResolve} />}

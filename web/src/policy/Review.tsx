@@ -4,7 +4,8 @@ import { adopt, policyKey, queryClient, savePolicy } from "../api/queries";
 import type { Policy } from "../api/types";
 import { Dialog } from "../components/Dialog";
 import { Notice } from "../components/Layout";
-import { plural, sentence } from "../lib/format";
+import { prose } from "../components/prose";
+import { plural } from "../lib/format";
 import { Conflicts, type Resolver } from "./Conflicts";
 import { Diff } from "./Diff";
 import type { Plan } from "./draft";
@@ -98,7 +99,7 @@ function Refusal({ error }: { error: Error }) {
   return (
     <Notice tone="bad">
       {fields.length === 0
-        ? sentence(error.message)
+        ? prose(error.message)
         : fields.map(({ field, message }, index) => (
             <p key={index}>
               <code>{field}</code> {message}

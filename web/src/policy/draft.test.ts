@@ -18,7 +18,7 @@ test("the editor has every key, value and default of the API's schema", () => {
     schema.properties && key !== "selector"
       ? Object.entries(schema.properties).flatMap(([name, child]) => leaves(child, key ? `${key}.${name}` : name))
       : [[key, schema]];
-  const wanted = leaves(openapi.components.schemas.PolicySpec as Schema, "").map(([key, schema]) => [
+  const wanted = leaves(openapi.components.schemas.PolicySpec, "").map(([key, schema]) => [
     key,
     [/default is `(.+)`/.exec(schema.description ?? "")?.[1] ?? "", schema.enum?.toSorted()],
   ]);

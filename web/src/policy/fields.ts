@@ -201,3 +201,5 @@ export const SECTIONS: { title: string; hint: string; fields: Field[] }[] = [
 export const FIELDS = SECTIONS.flatMap((section) => section.fields);
 
 export const labelOf = (key: string) => FIELDS.find((field) => field.key === key)?.label ?? key;
+
+export const placeOf = (key: string) => FIELDS.findIndex((field) => field.key === key);

@@ -1,7 +1,9 @@
 import { use } from "react";
 import { Link, NavLink } from "react-router";
+import { reasonOf } from "../api/client";
 import { PausedContext, useOverview, useSession } from "../api/queries";
 import { signOut, token } from "../api/token";
+import { useFailure } from "../api/useFailure";
 import { Icon } from "../components/Icon";
 import { Badge, type Tone } from "../components/Layout";
 import { Segmented } from "../components/Segmented";
@@ -16,10 +18,13 @@ export function Sidebar({ onPause }: { onPause: (paused: boolean) => void }) {
   const { to } = useLinks();
   const session = useSession();
   const paused = use(PausedContext);
-  const { data, isError } = useOverview({ namespace: useFilter().namespace, limit: 1 });
+  const query = useOverview({ namespace: useFilter().namespace, limit: 1 });
+  const { data } = query;
+  const failure = useFailure(query);
 
   function connection(): [Tone, string] {
-    if (isError) return ["bad", "Reconnecting"];
+    if (reasonOf(failure) === "Forbidden") return ["neutral", "No access"];
+    if (failure) return ["bad", "Reconnecting"];
     if (paused) return ["neutral", "Paused"];
     if (!data) return ["neutral", "Connecting"];
     if (!data.freshness.newestReport) return ["neutral", "No reports yet"];
@@ -37,7 +42,7 @@ export function Sidebar({ onPause }: { onPause: (paused: boolean) => void }) {
         {useSections().map(({ path, label, icon }) => (
           <NavLink key={path} to={to(path)} end={path === ""}>
             <Icon name={icon} />
-            {label}{" "}
+            <span className="nav-label">{label}</span>{" "}
             {path === "recommendations" && !!data?.recommendations && (
               <Badge tone="accent">{count(data.recommendations)}</Badge>
             )}

@@ -2,7 +2,7 @@ import { useState } from "react";
 import { queryClient } from "../api/queries";
 import { signIn, token } from "../api/token";
 import { Notice } from "../components/Layout";
-import { sentence } from "../lib/format";
+import { prose } from "../components/prose";
 import logo from "./logo.svg";
 
 export function SignIn({ message }: { message: string }) {
@@ -21,7 +21,7 @@ export function SignIn({ message }: { message: string }) {
       >
         <img src={logo} alt="" width={40} height={40} />
         <h1>Sign in to memlane</h1>
-        {token() ? <Notice tone="bad">{sentence(message)}</Notice> : <p className="muted">{sentence(message)}</p>}
+        {token() ? <Notice tone="bad">{prose(message)}</Notice> : <p className="muted">{prose(message)}</p>}
         <label className="stack tight">
           Token, or the link that holds it
           <input

@@ -5,7 +5,8 @@ import { adopt, applyRecommendation, queryClient } from "../api/queries";
 import type { Recommendation } from "../api/types";
 import { Badge, Notice } from "../components/Layout";
 import { useToast } from "../components/Toasts";
-import { percent, sentence } from "../lib/format";
+import { prose } from "../components/prose";
+import { percent } from "../lib/format";
 import { fullName } from "../lib/refs";
 import { useLinks } from "../lib/view";
 import { Diff } from "../policy/Diff";
@@ -45,10 +46,10 @@ export function Advice({ recommendation, heading }: { recommendation: Recommenda
       </div>
       <div className="stack tight">
         {heading}
-        <p>{sentence(reason)}</p>
+        <p>{prose(reason)}</p>
         <Diff changes={changes} />
         <EvidenceFacts evidence={evidence} />
-        {apply.error && <Notice tone="bad">{sentence(apply.error.message)}</Notice>}
+        {apply.error && <Notice tone="bad">{prose(apply.error.message)}</Notice>}
       </div>
       <div className="advice-action">
         <button type="button" className="primary" aria-disabled={!possible} onClick={() => possible && apply.mutate()}>

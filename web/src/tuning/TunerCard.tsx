@@ -1,6 +1,7 @@
 import type { Tuning } from "../api/types";
 import { Card } from "../components/Layout";
-import { moment, percent, sentence } from "../lib/format";
+import { prose } from "../components/prose";
+import { moment, percent } from "../lib/format";
 import { Diff } from "../policy/Diff";
 import { EvidenceFacts } from "./Evidence";
 import { TunerState } from "./TunerState";
@@ -19,7 +20,7 @@ export function TunerCard({ tuning }: { tuning: Tuning | undefined }) {
       actions={<TunerState state={tuning.state} />}
     >
       <div className="stack tight">
-        <p>{sentence(tuning.message)}</p>
+        <p>{prose(tuning.message)}</p>
         <ol className="events scrolling" aria-label="Decisions" tabIndex={tuning.decisions.length > 0 ? 0 : undefined}>
           {tuning.decisions.map(({ time, outcome, changes, reason, evidence }) => (
             <li key={time + outcome}>
@@ -35,7 +36,7 @@ export function TunerCard({ tuning }: { tuning: Tuning | undefined }) {
               <Diff changes={changes} />
               <details>
                 <summary>Evidence</summary>
-                <p>{sentence(reason)}</p>
+                <p>{prose(reason)}</p>
                 <EvidenceFacts evidence={evidence} />
               </details>
             </li>

@@ -1,13 +1,8 @@
 import type { Setting } from "../api/types";
 import type { Tone } from "../components/Layout";
-import { bytes } from "../lib/format";
 
 export const SOURCES: Record<Setting["source"], { label: string; phrase: string; tone: Tone }> = {
   policy: { label: "Policy", phrase: "by the policy", tone: "accent" },
   tuner: { label: "Tuner", phrase: "by the tuner", tone: "good" },
   default: { label: "Default", phrase: "by default", tone: "neutral" },
 };
-
-export function describeSetting({ key, value }: Setting): string {
-  return key === "offloadThreshold" && /^\d+$/.test(value) ? bytes(Number(value)) : value;
-}
