@@ -74,12 +74,13 @@ func postAlways(t *testing.T, url, token string) (stop func()) {
 	var calling sync.WaitGroup
 	calls := 0
 	calling.Go(func() {
-		// New connections, so that the Service picks both nodes.
-		caller := http.Client{Transport: &http.Transport{DisableKeepAlives: true}, Timeout: harness.Patience}
+		caller := http.Client{Transport: &http.Transport{}, Timeout: harness.Patience}
 		for ; ctx.Err() == nil; time.Sleep(20 * time.Millisecond) {
 			sent := strings.Repeat(rand.Text(), 10_000)
 			request, _ := http.NewRequest(http.MethodPost, url, strings.NewReader(sent))
 			request.Header.Set("Authorization", "Bearer "+token)
+			// Both kept connections and new ones.
+			request.Close = calls%10 == 9
 			response, err := caller.Do(request)
 			if err != nil {
 				t.Error(err)
@@ -312,6 +313,17 @@ func expectNoGateway(t *testing.T, ns *harness.Namespace, serving, other string)
 		return harness.Expect(strings.Contains(message, "only on "+serving) && strings.Contains(message, "colocate"), "it says %q", message)
 	})
 	awaitOutput(t, c, 0, "off, so calls stay on the node", "check", "--cluster")
+}
+
+// expectNoHTTPCallToFailAsAGatewayIsReplaced is for an installation that drains.
+func expectNoHTTPCallToFailAsAGatewayIsReplaced(t *testing.T) {
+	c := harness.Connect(t)
+	ns, ip := c.Namespace(), gatewayIP(c)
+	awaitReplica(t, c, ns.Create(harness.Server("detector", c.Nodes[1])))
+	defer postAlways(t, fmt.Sprintf("http://%s/v1/%s/detector/Echo", ip, ns.Name), tokenFor(c, ns, "--audience=memlane"))()
+	// This process reaches Services through the first node.
+	c.NodePod(c.Nodes[0]).Delete()
+	c.NodePod(c.Nodes[0])
 }
 
 func BenchmarkGatewayBetweenPods(b *testing.B) {

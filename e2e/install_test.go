@@ -37,6 +37,8 @@ func TestTheDefaultInstallation(t *testing.T) {
 		})
 	})
 
+	t.Run("fails no HTTP call as a node's pod is replaced", expectNoHTTPCallToFailAsAGatewayIsReplaced)
+
 	t.Run("uninstalls", func(t *testing.T) {
 		c := harness.Connect(t)
 		if before := leftInCluster(c); !strings.Contains(before, "mutatingwebhookconfiguration") {

@@ -137,6 +137,8 @@ gateway:
   # A Secret with tls.crt and tls.key, in memlane's namespace, to show to clients in place of the
   # operator's certificate.
   tlsSecret: ""
+  # How long a pod that is ending goes on serving, while clients move to other nodes. At most 25.
+  drainSeconds: 5
   # Each connection is served by one of these threads.
   threads: 2
   # error, warn, info or debug. debug logs clients' tokens.

@@ -43,6 +43,7 @@ var errNoCertificate = errors.New("the gateway has no certificate yet; check tha
 type GatewayConfig struct {
 	podIP, namespace, secret, clientsSecret string
 	audiences                               []string
+	drain                                   time.Duration
 	plaintext                               bool
 }
 
@@ -54,6 +55,7 @@ func (c *GatewayConfig) AddFlags(flags *pflag.FlagSet) {
 	flags.StringVar(&c.clientsSecret, "gateway-tls-secret", "", "a TLS Secret to show to clients, in place of the operator's certificate")
 	flags.StringSliceVar(&c.audiences, "gateway-audiences", []string{"memlane"}, "a client's token must be for one of these")
 	flags.BoolVar(&c.plaintext, "gateway-plaintext", true, "take clients without TLS from the network, and not only from loopback")
+	flags.DurationVar(&c.drain, "gateway-drain", 0, "how long to go on checking tokens after SIGTERM, while clients move to other nodes")
 }
 
 // nodeGateway feeds the gateway from the cluster.
@@ -106,11 +108,7 @@ func (a *Agent) serveGateway(ctx context.Context) {
 	}
 	var serving sync.WaitGroup
 	defer serving.Wait()
-	serving.Go(func() {
-		for err := g.Serve(ctx); pause(ctx, observeEvery); err = g.Serve(ctx) {
-			slog.Warn("cannot serve Envoy, and will keep trying", "error", err)
-		}
-	})
+	serving.Go(func() { g.serveAndDrain(ctx) })
 
 	issued, haveIssued := a.secret(ctx, g.config.secret)
 	own, haveOwn := a.secret(ctx, g.config.clientsSecret)
@@ -132,6 +130,17 @@ func (a *Agent) serveGateway(ctx context.Context) {
 		case <-ctx.Done():
 			return
 		}
+	}
+}
+
+func (g *nodeGateway) serveAndDrain(ctx context.Context) {
+	draining, stop := context.WithCancel(context.WithoutCancel(ctx))
+	context.AfterFunc(ctx, func() {
+		time.AfterFunc(g.config.drain, stop)
+		g.Drain(draining)
+	})
+	for err := g.Serve(draining); pause(ctx, observeEvery); err = g.Serve(draining) {
+		slog.Warn("cannot serve Envoy, and will keep trying", "error", err)
 	}
 }
 

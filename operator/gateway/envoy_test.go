@@ -6,10 +6,12 @@ import (
 	"crypto/tls"
 	"crypto/x509"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"net"
 	"net/http"
+	"net/http/httptrace"
 	"os"
 	"path/filepath"
 	"slices"
@@ -256,6 +258,33 @@ func TestWhatEachPortLetsThrough(t *testing.T) {
 				t.Errorf("%s: got %.300v, %v", request, fmt.Sprint(got), err)
 			}
 		}
+	})
+
+	t.Run("a draining gateway answers, and has the client connect again, until the next agent", func(t *testing.T) {
+		keepsConnections := func() bool {
+			transport, reused := &http.Transport{}, false
+			defer transport.CloseIdleConnections()
+			ctx := httptrace.WithClientTrace(t.Context(), &httptrace.ClientTrace{GotConn: func(got httptrace.GotConnInfo) { reused = got.Reused }})
+			for range 2 {
+				request, err := http.NewRequestWithContext(ctx, http.MethodPost, url, nil)
+				must(t, err)
+				request.Header.Set("Authorization", bearer)
+				response, err := transport.RoundTrip(request)
+				must(t, err)
+				_, err = io.Copy(io.Discard, response.Body)
+				if must(t, errors.Join(err, response.Body.Close())); response.StatusCode != http.StatusOK {
+					return false
+				}
+			}
+			return reused
+		}
+		s.near.Drain(t.Context())
+		if keepsConnections() || post(t, plain(), url, "Authorization", bearer).status != 200 {
+			t.Error("it kept a connection, or did not answer")
+		}
+		s.near.StopAgent()
+		s.near.StartAgent()
+		eventually(t, "connections to be kept again", keepsConnections)
 	})
 
 	t.Run("without the agent no token passes, and nodes still reach each other", func(t *testing.T) {

@@ -99,6 +99,7 @@ func (g *Gateway) Serve(ctx context.Context) error {
 	if err := os.Chmod(path, 0o666); err != nil {
 		return err
 	}
+	g.resume(ctx)
 	server := grpc.NewServer()
 	discovery.RegisterAggregatedDiscoveryServiceServer(server, g.xds.service(ctx))
 	auth.RegisterAuthorizationServer(server, authorizer{tokens: g.tokens})

@@ -4,11 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
-	"net"
 	"net/http"
 	"net/url"
-	"path/filepath"
 	"strings"
 )
 
@@ -31,7 +28,8 @@ func (g *Gateway) Health(ctx context.Context) Health {
 		return Health{Trouble: fmt.Errorf("the gateway's Envoy rejected its configuration (%.500s); run the Envoy release that the chart names", reason)}
 	}
 	const members = ".membership_healthy"
-	stats, err := g.stats(ctx, `^(listener_manager\.workers_started|cluster\.`+nodeClusterPrefix+`.*\`+members+`)$`)
+	const filter = `^(listener_manager\.workers_started|cluster\.` + nodeClusterPrefix + `.*\` + members + `)$`
+	stats, err := g.admin(ctx, http.MethodGet, "/stats?type=Gauges&filter="+url.QueryEscape(filter))
 	if err != nil {
 		return Health{Trouble: errNoEnvoy}
 	}
@@ -46,21 +44,4 @@ func (g *Gateway) Health(ctx context.Context) Health {
 		}
 	}
 	return health
-}
-
-func (g *Gateway) stats(ctx context.Context, filter string) (string, error) {
-	dial := func(ctx context.Context, _, _ string) (net.Conn, error) {
-		return new(net.Dialer).DialContext(ctx, "unix", filepath.Join(g.config.EnvoyDir, adminSocket))
-	}
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://envoy/stats?type=Gauges&filter="+url.QueryEscape(filter), nil)
-	if err != nil {
-		return "", err
-	}
-	response, err := (&http.Transport{DialContext: dial, DisableKeepAlives: true}).RoundTrip(request)
-	if err != nil {
-		return "", err
-	}
-	defer response.Body.Close()
-	text, err := io.ReadAll(io.LimitReader(response.Body, 4<<20))
-	return string(text), err
 }

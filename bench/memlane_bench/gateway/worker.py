@@ -90,7 +90,8 @@ def _method(address: str, host: str, authority: str, tuned: bool) -> Callable[[b
         address, credentials, [*grpc_peer.channel_options(tuned), *options]
     )
     grpc.channel_ready_future(channel).result(PATIENCE)
-    return channel.unary_unary("/Peer/Call")
+    method: grpc.UnaryUnaryMultiCallable[bytes, bytes] = channel.unary_unary("/Peer/Call")
+    return method
 
 
 def call_grpc(address: str, host: str, authority: str, tuned: bool, size: int) -> float:

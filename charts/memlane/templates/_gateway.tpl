@@ -18,12 +18,21 @@
 {{- end }}
 {{- end }}
 
+{{/* For the sidecar and Envoy. Requests keep coming until every node has dropped the endpoint. */}}
+{{- define "memlane.gateway.drain" }}
+{{- if and .Values.gateway.enabled .Values.gateway.drainSeconds }}
+lifecycle:
+  preStop: {sleep: {seconds: {{ int .Values.gateway.drainSeconds }}}}
+{{- end }}
+{{- end }}
+
 {{- define "memlane.gateway.agentArgs" }}
 {{- if .Values.gateway.enabled }}
 - --gateway-ip=$(POD_IP)
 - --gateway-namespace={{ .Release.Namespace }}
 - {{ print "--gateway-audiences=" (join "," .Values.gateway.audiences) | quote }}
 - --gateway-plaintext={{ .Values.gateway.plaintext }}
+- --gateway-drain={{ int .Values.gateway.drainSeconds }}s
 {{- with .Values.gateway.tlsSecret }}
 - --gateway-tls-secret={{ . }}
 {{- end }}
@@ -83,6 +92,7 @@
     httpGet: {path: /readyz, port: envoy-status}
     periodSeconds: 2
     timeoutSeconds: 5
+  {{- include "memlane.gateway.drain" . | indent 2 }}
   terminationMessagePolicy: FallbackToLogsOnError
   volumeMounts:
     - {name: bridge, mountPath: /run/memlane-bridge, readOnly: true}

@@ -93,6 +93,7 @@ spec:
             exec: {command: [memlane-sidecar, ping]}
             periodSeconds: 20
             timeoutSeconds: 5
+          {{- include "memlane.gateway.drain" $ | indent 10 }}
           terminationMessagePolicy: FallbackToLogsOnError
           volumeMounts:
             - {name: socket, mountPath: /run/memlane}
