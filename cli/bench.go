@@ -10,10 +10,9 @@ func newBenchCommand() *cobra.Command {
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
 	}
-	cmd.AddCommand(newBenchChainCommand())
-	cmd.AddCommand(newBenchDashboardCommand())
-	cmd.AddCommand(newBenchEngineCommand(), newBenchIPCCommand())
-	cmd.AddCommand(newBenchGatewayCommand())
-	cmd.AddCommand(newBenchTelemetryCommand())
+	cmd.AddCommand(newBenchDashboardCommand(), newBenchEngineCommand(), newBenchGatewayCommand())
+	for name := range pythonBenchmarks {
+		cmd.AddCommand(newPythonBenchmarkCommand(name))
+	}
 	return cmd
 }

@@ -5,12 +5,20 @@ import sys
 
 from memlane.demo.processes import unwind_on_signals
 
-from . import chain
+from . import chain, prefetch
+from .bulk import command as bulk
 from .gateway import command as gateway
 from .ipc import command as ipc
 from .telemetry import command as telemetry
 
-BENCHMARKS = {"chain": chain, "gateway": gateway, "ipc": ipc, "telemetry": telemetry}
+BENCHMARKS = {
+    "bulk": bulk,
+    "chain": chain,
+    "gateway": gateway,
+    "ipc": ipc,
+    "prefetch": prefetch,
+    "telemetry": telemetry,
+}
 
 
 def main() -> int:

@@ -72,7 +72,7 @@ def report(
         return 0
     reason = f"missed {verdicts.count(False)} of {len(verdicts)} targets"
     print(
-        f"memlane bench {benchmark}: {reason if verdicts else 'none of these figures has a target'}",
+        f"memlane bench {benchmark}: {reason if verdicts else 'no figure has a target'}",
         file=sys.stderr,
     )
     return 1

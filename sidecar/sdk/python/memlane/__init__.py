@@ -3,6 +3,8 @@
 Importing this package imports neither NumPy, torch nor pyarrow: the embedded sidecar runs from it.
 """
 
+from memlane._bulk import Bulk, SidecarBulk
+from memlane._cache import Cache, CacheEntry, CopyPlan
 from memlane._chaining import Chaining
 from memlane._client import Allocator, Client, Pipeline, connect
 from memlane._errors import (
@@ -20,14 +22,18 @@ from memlane._errors import (
 )
 from memlane._local import Node, local
 from memlane._native import VERSION as __version__
-from memlane._native import Future, Identity, Message, Path, Reply
+from memlane._native import Future, Identity, Message, Operation, Path, Region, Reply
 from memlane._server import Server
 
 __all__ = [
     "Allocator",
+    "Bulk",
+    "Cache",
+    "CacheEntry",
     "Cancelled",
     "Chaining",
     "Client",
+    "CopyPlan",
     "DeadlineExceeded",
     "Error",
     "Future",
@@ -36,13 +42,16 @@ __all__ = [
     "InvalidPayload",
     "Message",
     "Node",
+    "Operation",
     "Path",
     "PeerLost",
     "PermissionDenied",
     "Pipeline",
     "QuotaExceeded",
+    "Region",
     "Reply",
     "Server",
+    "SidecarBulk",
     "Unavailable",
     "UnknownOperation",
     "VersionMismatch",

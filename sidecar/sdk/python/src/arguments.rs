@@ -55,10 +55,9 @@ impl Overrides {
         engine: Option<&str>,
         cache_injection: Option<&Bound<'_, PyAny>>,
     ) -> PyResult<Self> {
-        let engine = engine.map(str::parse::<EngineChoice>).transpose();
         Ok(Self {
             metadata: metadata.map(entries).transpose()?.unwrap_or_default(),
-            engine: engine.map_err(|unknown| PyValueError::new_err(unknown.to_string()))?,
+            engine: engine_choice(engine)?,
             cache_injection: cache_injection.map(injection).transpose()?.flatten(),
         })
     }
@@ -95,8 +94,14 @@ fn entries(metadata: &Bound<'_, PyAny>) -> PyResult<Vec<(String, String)>> {
     entries.ok_or_else(|| InvalidPayload::new_err("metadata must map strings to strings; convert other values with str(), or put them in the payload"))
 }
 
+#[inline]
+pub fn engine_choice(name: Option<&str>) -> PyResult<Option<EngineChoice>> {
+    let choice = name.map(str::parse::<EngineChoice>).transpose();
+    choice.map_err(|unknown| PyValueError::new_err(unknown.to_string()))
+}
+
 /// A bool, or the policy's spelling of one.
-fn injection(choice: &Bound<'_, PyAny>) -> PyResult<Option<bool>> {
+pub fn injection(choice: &Bound<'_, PyAny>) -> PyResult<Option<bool>> {
     match (choice.extract::<bool>(), choice.extract::<&str>()) {
         (Ok(inject), _) => Ok(Some(inject)),
         (_, Ok("always")) => Ok(Some(true)),

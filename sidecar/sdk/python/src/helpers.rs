@@ -21,6 +21,8 @@ pub static READ_ARROW: Helper = Helper::new("memlane._arrow", "read");
 pub static CARRIER_DTYPE: Helper = Helper::new("memlane._torch", "carrier");
 pub static TO_TENSOR: Helper = Helper::new("memlane._torch", "to_tensor");
 pub static TRACE_CONTEXT: Helper = Helper::new("memlane._tracing", "outgoing");
+pub static FLAT_BYTES: Helper = Helper::new("memlane._bytes", "flat");
+pub static AWAIT_IN_THREAD: Helper = Helper::new("memlane._bulk", "result_in_thread");
 pub static AWAIT: Helper = Helper::new("memlane._awaiting", "result");
 
 impl Helper {

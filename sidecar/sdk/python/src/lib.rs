@@ -5,6 +5,9 @@
 
 mod allocator;
 mod arguments;
+mod bulk;
+mod bytes;
+mod cache;
 mod chain;
 mod client;
 mod decode;
@@ -36,6 +39,8 @@ mod _native {
     #[pymodule_export]
     use super::{
         allocator::{Allocator, set_memory_handler},
+        bulk::{Bulk, Operation, Region},
+        cache::{Cache, CacheSlot},
         client::{Client, Pipeline},
         future::{Bell, Future},
         logs::forward_logs,

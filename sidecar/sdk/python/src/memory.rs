@@ -72,7 +72,7 @@ impl Buffer {
 
 /// # Safety
 /// `export` is writable, and `owner` keeps `len` bytes valid from `start`.
-unsafe fn fill(
+pub unsafe fn fill(
     owner: &Bound<'_, PyAny>,
     export: *mut ffi::Py_buffer,
     flags: c_int,

@@ -7,14 +7,23 @@ import (
 	"github.com/spf13/cobra"
 )
 
-func newBenchIPCCommand() *cobra.Command {
+// pythonBenchmarks describes the benchmarks that need nothing from this program but their start.
+var pythonBenchmarks = map[string]string{
+	"bulk":      "Time bulk memory operations, streaming delivery and the preload library",
+	"chain":     "Time chains of small calls, at each window and with each optimisation off",
+	"ipc":       "Time calls between two processes, beside gRPC, iceoryx2 and /dev/shm",
+	"prefetch":  "Time a query with and without prefetching into fast memory",
+	"telemetry": "Time calls with telemetry off, exported, and exported to a dead collector",
+}
+
+func newPythonBenchmarkCommand(name string) *cobra.Command {
 	return &cobra.Command{
-		Use:   "ipc",
-		Short: "Time calls between two processes, beside gRPC, iceoryx2 and /dev/shm",
+		Use:   name,
+		Short: pythonBenchmarks[name],
 		// The benchmark reads its own flags, --help among them.
 		DisableFlagParsing: true,
 		RunE: func(cmd *cobra.Command, args []string) error {
-			return runPythonBenchmark(cmd, "ipc", args)
+			return runPythonBenchmark(cmd, name, args)
 		},
 	}
 }

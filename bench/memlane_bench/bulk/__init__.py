@@ -1,0 +1,1 @@
+"""`memlane bench bulk`: bulk operations, streaming delivery and the preload library."""
