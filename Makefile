@@ -12,7 +12,7 @@ POCL_VERSION := 7.1
 C_TOOL_VERSIONS := cmake=4.4.4 pkgconf=2.5.1 dlpack=1.3
 
 # Cargo packages whose binary of the same name goes into bin/.
-RUST_PROGRAMS := memlane-sidecar memlane-bench-chain memlane-bench-engine memlane-bench-ipc
+RUST_PROGRAMS := memlane-sidecar memlane-bench-chain memlane-bench-engine memlane-bench-ipc memlane-bench-prefetch
 SUITES := rust loom dsa gpu go python c web torch install guest e2e
 LINTERS := rust go generated python web shell helm
 
