@@ -38,8 +38,13 @@ type Tuning struct {
 type pass struct {
 	now time.Time
 	// policies counts those that govern a pod of each workload.
-	policies map[tuner.Name]int
+	policies map[placed]int
 	trials   int
+}
+
+type placed struct {
+	namespace string
+	workload  v1alpha1.Workload
 }
 
 // news is a decision or a recommendation, to be told once it is stored.
@@ -93,11 +98,11 @@ func turnOf(policy *v1alpha1.OffloadPolicy) (turn int) {
 }
 
 func newPass(policies []v1alpha1.OffloadPolicy, now time.Time) *pass {
-	p := &pass{now: now, policies: map[tuner.Name]int{}}
+	p := &pass{now: now, policies: map[placed]int{}}
 	for i := range policies {
 		for _, entry := range policies[i].Status.Workloads {
 			if entry.Pods > 0 {
-				p.policies[tuner.Name{Namespace: policies[i].Namespace, Workload: entry.ID()}]++
+				p.policies[placed{policies[i].Namespace, entry.Workload}]++
 			}
 			if isTrying(entry.Tuning) {
 				p.trials++
@@ -160,7 +165,7 @@ func (t *Tuning) step(ctx context.Context, p *pass, policy *v1alpha1.OffloadPoli
 	switch {
 	case entry.Pods == 0:
 		in.Hold = "the policy governs none of its pods"
-	case p.policies[name] > 1:
+	case p.policies[placed{policy.Namespace, entry.Workload}] > 1:
 		in.Hold = "more than one policy governs its pods"
 	case !isTrying(last) && p.trials >= mostClusterTrials:
 		in.Hold = fmt.Sprintf("the cluster runs %d trials at a time", mostClusterTrials)

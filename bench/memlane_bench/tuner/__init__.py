@@ -1,0 +1,1 @@
+"""`memlane bench tuner`: the tuner on real traffic, beside an exhaustive search."""
