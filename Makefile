@@ -13,7 +13,8 @@ C_TOOL_VERSIONS := cmake=4.4.4 pkgconf=2.5.1 dlpack=1.3
 
 # Cargo packages whose binary of the same name goes into bin/.
 RUST_PROGRAMS := memlane-sidecar memlane-bench-chain memlane-bench-engine memlane-bench-ipc memlane-bench-prefetch
-SUITES := rust loom dsa gpu go python c web torch install guest e2e
+RUST_PACKAGES := $(RUST_PROGRAMS:%=--package %) --package memlane-offload
+SUITES := rust loom dsa gpu go python c preload web torch install guest e2e
 LINTERS := rust go generated python web shell helm
 
 VENV := .venv/bin
@@ -27,6 +28,8 @@ PROMTOOL := .tools/prometheus/usr/bin/promtool
 WEB_MODULES := web/node_modules/.package-lock.json
 CHROMIUM_DEBS := .tools/chromium/.done
 C_TOOLS := .tools/c
+OLD_GLIBC := .tools/glibc-2.17
+MUSL := .tools/musl
 POCL := .tools/pocl-$(POCL_VERSION)
 GUEST_TOOLS := .tools/guest
 CONSTRAINTS := .ci/constraints.txt
@@ -49,9 +52,15 @@ export CGO_ENABLED := 0
 
 build: programs cli sdk .venv/.bench
 
-programs:
-	cargo build --release --locked $(RUST_PROGRAMS:%=--package %)
-	install -D -t bin $(RUST_PROGRAMS:%=$(CARGO_TARGET_DIR)/release/%)
+programs: bin/libmemlane_preload.so
+	cargo build --release --locked $(RUST_PACKAGES)
+	install -D -t bin $(RUST_PROGRAMS:%=$(CARGO_TARGET_DIR)/release/%) $(CARGO_TARGET_DIR)/release/libmemlane_offload.so
+
+# It links to no C library, so that it loads beside any. The compiler must add no call of its own.
+bin/libmemlane_preload.so: $(wildcard sidecar/preload/shim/*)
+	mkdir -p $(@D)
+	$(CC) -std=gnu11 -O2 -Wall -Wextra -shared -fPIC -nostdlib -fvisibility=hidden -fno-builtin -fno-plt \
+		-fno-stack-protector -U_FORTIFY_SOURCE -Wl,-z,now,-z,nodelete -o $@ $(filter %.c,$^) -lgcc
 
 cli: web
 	go build -trimpath -ldflags '-s -w' -o bin/ $(wildcard ./*/cmd/*)
@@ -156,9 +165,12 @@ ifneq ($(shell command -v micromamba),)
 test-c: sdk .venv/.dev $(C_TOOLS)/.done
 	cargo build --locked --workspace --exclude memlane-bench-ipc --lib --example tensor-peer
 	MEMLANE_C_BUILD=$(CARGO_TARGET_DIR)/debug $(VENV)/pytest sidecar/sdk/c/tests
+
+test-preload: build .venv/.dev $(OLD_GLIBC)/.done $(MUSL)/.done
+	$(VENV)/pytest sidecar/preload/tests
 else
-test-c:
-	@.ci/cannot-run $@ "micromamba, which installs CMake, is not on PATH"
+test-c test-preload:
+	@.ci/cannot-run $@ "micromamba, which installs its tools, is not on PATH"
 endif
 
 test-install: $(UV)
@@ -175,7 +187,7 @@ e2e-bench:
 # QEMU and the guest's kernel are Debian's packages, and the guest runs this machine's binaries.
 ifneq ($(and $(filter x86_64,$(shell uname -m)),$(shell grep -sx ID=debian /etc/os-release)),)
 test-guest: programs $(GUEST_TOOLS)/vmlinuz
-	cargo build --release --locked $(RUST_PROGRAMS:%=--package %) --package memlane-guest
+	cargo build --release --locked $(RUST_PACKAGES) --package memlane-guest
 	e2e/guest/run $(GUEST_TOOLS) bin/memlane-sidecar $(CARGO_TARGET_DIR)/release/memlane-guest
 else
 test-guest:
@@ -261,6 +273,15 @@ $(ENVOY): .ci/envoy.txt | $(UV)
 $(POCL)/.done:
 	micromamba create --yes --quiet --prefix "$(CURDIR)/$(@D)" --override-channels --channel conda-forge \
 		pocl-cpu=$(POCL_VERSION) ocl-icd=2.3.4
+	touch $@
+
+$(OLD_GLIBC)/.done:
+	micromamba create --yes --quiet --prefix "$(CURDIR)/$(@D)" --override-channels --channel conda-forge \
+		sysroot_linux-$(subst x86_64,64,$(shell uname -m))=2.17
+	touch $@
+
+$(MUSL)/.done:
+	.ci/unpack-debs $(@D) musl
 	touch $@
 
 $(C_TOOLS)/.done:

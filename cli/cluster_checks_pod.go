@@ -68,6 +68,8 @@ func (q *podInquiry) checkRequest(ctx context.Context) ([]checkResult, error) {
 		return found(passed, "its namespace has the label "+v1alpha1.AnnotationInject, ""), nil
 	case inject.ByServe:
 		return found(passed, "it has "+v1alpha1.AnnotationServe, ""), nil
+	case inject.ByPreload:
+		return found(passed, "it has "+v1alpha1.AnnotationPreload+": enabled", ""), nil
 	case inject.BySlot:
 		return found(passed, "it requests "+v1alpha1.ResourceIPC, ""), nil
 	default:
@@ -123,7 +125,7 @@ func (q *podInquiry) checkScheduling(context.Context) ([]checkResult, error) {
 		return found(failed, why, "provision more DSA queues, or set "+v1alpha1.AnnotationDSA+": auto"), nil
 	case q.intent.ColocateRequired && strings.Contains(why, "pod affinity"):
 		return found(failed, why, fmt.Sprintf("start a replica of %s on a node with room, or set %s: preferred", q.intent.Colocate, v1alpha1.AnnotationColocateMode)), nil
-	case strings.Contains(why, v1alpha1.ResourceIPC):
+	case strings.Contains(why, v1alpha1.ResourceIPC), strings.Contains(why, v1alpha1.ResourcePreload):
 		return found(failed, why, "run `memlane check --cluster`: those nodes have no sidecar, or no free slot"), nil
 	default:
 		return found(failed, why, "memlane is not the cause; see `kubectl describe pod`"), nil

@@ -22,6 +22,8 @@ type Config struct {
 	KubeletDir, SocketDir string
 	Slots                 int
 	PodEnv                map[string]string
+	// The preload library is offered unless PreloadDir is empty.
+	PreloadFrom, PreloadDir string
 
 	DSA                                 bool
 	Sysfs, Dev                          string
@@ -47,6 +49,8 @@ func (c *Config) Validate() error {
 		return fmt.Errorf("--reserved-per-queue must be from 0 to --pods-per-queue, which is %d", c.PodsPerQueue)
 	case c.ScanInterval <= 0 || c.ProbeInterval <= 0:
 		return errors.New("--scan-interval and --probe-interval must be more than 0")
+	case c.PreloadDir != "" && !filepath.IsAbs(c.PreloadDir):
+		return errors.New("--preload-dir must be an absolute path, because the container runtime uses it too")
 	case c.Provision != nil && !c.DSA:
 		return errors.New("--provision needs --dsa")
 	}

@@ -18,6 +18,7 @@ import (
 type Plugin struct {
 	config    *Config
 	inventory *inventory
+	preloader *preloader
 	resources []*resource
 	// What was last logged.
 	logged  report.Report
@@ -30,6 +31,9 @@ func New(config Config) *Plugin {
 	names := []string{v1alpha1.ResourceIPC}
 	if config.DSA {
 		names = append(names, v1alpha1.ResourceDSAShared, v1alpha1.ResourceDSADedicated)
+	}
+	if config.PreloadDir != "" {
+		p.preloader, names = &preloader{config: &config}, append(names, v1alpha1.ResourcePreload)
 	}
 	for _, name := range names {
 		p.resources = append(p.resources, newResource(name, p.config))
@@ -77,6 +81,9 @@ func (p *Plugin) refresh(ctx context.Context) {
 		}
 	}
 	seats := newOffer(p.config, queues)
+	if p.preloader != nil {
+		seats[v1alpha1.ResourcePreload] = p.preloader.seats(len(seats[v1alpha1.ResourceIPC]))
+	}
 	for _, r := range p.resources {
 		r.update(seats[r.name])
 	}

@@ -110,8 +110,11 @@ func (r *resource) Allocate(_ context.Context, request *kubelet.AllocateRequest)
 		// A container may get a slot and a queue, and the kubelet keeps either one's value of a
 		// variable that both set. So each has its own, and the driver prefers the queue's.
 		answer, variable := &kubelet.ContainerAllocateResponse{Envs: map[string]string{}}, "MEMLANE_DSA_QUEUES"
-		if r.name == v1alpha1.ResourceIPC {
+		switch r.name {
+		case v1alpha1.ResourceIPC:
 			answer, variable = r.slot(container.DevicesIds), "MEMLANE_DSA_DEFAULT_QUEUES"
+		case v1alpha1.ResourcePreload:
+			answer = preloadMounts(r.config)
 		}
 		r.addQueues(answer, variable, queues)
 		response.ContainerResponses = append(response.ContainerResponses, answer)

@@ -59,7 +59,7 @@ func TestAnnotationsAndNamespaceLabelsDecideAdmission(t *testing.T) {
 		{"", "memlane.io/colocate", "a", "untouched"},
 		{"", "memlane.io/inject", "enable", "use enabled or disabled"},
 		{"", "Memlane.io/inject", "enabled", "not one of memlane's annotations"},
-		{"", "memlane.io/preload", "enabled", "no preload library"},
+		{"", "memlane.io/preload", "enabled", "injected"},
 		{"enabeld", "other", "", "the label of the namespace"},
 		{"Enabled", "other", "", "injected"},
 		{"Enabled", "memlane.io/colocate", "a", "injected"},

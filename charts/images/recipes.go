@@ -75,6 +75,11 @@ func (s sources) addPrograms(tree *oci.Tree) error {
 			return err
 		}
 	}
+	for _, library := range []string{"libmemlane_preload.so", "libmemlane_offload.so"} {
+		if err := tree.Copy(filepath.Join(s.bin, library), filepath.Join("usr/local/lib/memlane", library)); err != nil {
+			return err
+		}
+	}
 	return tree.Copy("LICENSE", "usr/share/doc/memlane/LICENSE")
 }
 

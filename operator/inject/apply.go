@@ -42,6 +42,9 @@ func Apply(pod *corev1.Pod, intent Intent, owner *v1alpha1.Workload) {
 			if intent.Queue != "" {
 				require(&containers[i].Resources, intent.Queue)
 			}
+			if intent.Preload {
+				require(&containers[i].Resources, v1alpha1.ResourcePreload)
+			}
 		}
 	}
 	if intent.Colocate != nil {

@@ -60,6 +60,8 @@ func TestThePodDecidesBeforeItsNamespace(t *testing.T) {
 		{"labels: {~inject: enabled}, annotations: {~inject: 'False'}", "", "", OptedOut},
 		{"labels: {~inject: disabled}, annotations: {~serve: a, ~junk: b}", "", "enabled", OptedOut},
 		{"annotations: {~serve: a, ~preload: disabled}", "", "disabled", ByServe},
+		{"annotations: {~preload: 'true'}", "", "disabled", ByPreload},
+		{"annotations: {~preload: enabled, ~inject: disabled}", "", "", OptedOut},
 		{"", "", "True", ByNamespace},
 		{"annotations: {~inject: disabled}", slotted, "", BySlot},
 	} {
@@ -91,7 +93,7 @@ func TestAMistakeIsRefusedWithWhatWouldBeValid(t *testing.T) {
 		"annotations: {~serve: 'a;b'}":                    "is not a service name",
 		"annotations: {~serve: billing/a}":                "cannot serve billing/a",
 		"annotations: {~containers: mian}":                `no container "mian"; use main`,
-		"annotations: {~preload: 'true'}":                 "no preload library",
+		"annotations: {~preload: 'sure'}":                 "use enabled or disabled",
 		"annotations: {~policy: other/a}":                 "the pod's own namespace",
 		"annotations: {~inject: x, ~dsa: z}":              "disabled\nmemlane.io/dsa",
 	} {
@@ -113,6 +115,7 @@ func TestTheRightContainersGetTheRightResources(t *testing.T) {
 		{"~containers: 'B, warm'", three, "warm:ipc=1 b:ipc=1"},
 		{"", "containers: [{name: envoy}]", "envoy:ipc=1"},
 		{"~dsa: ' Shared'", "", "main:dsa-shared=1 main:ipc=1"},
+		{"~preload: enabled, ~containers: b", three, "b:ipc=1 b:preload=1"},
 		{"~dsa: dedicated", "", "main:dsa-dedicated=1 main:ipc=1"},
 		{"", "containers: [{name: added}, {name: a, resources: {limits: {~ipc: 2}, requests: {~ipc: 2}}}]", "a:ipc=2"},
 	} {

@@ -22,6 +22,7 @@ type Reason string
 const (
 	ByPod        Reason = "EnabledOnPod"
 	ByServe      Reason = "Serves"
+	ByPreload    Reason = "Preloads"
 	ByNamespace  Reason = "EnabledOnNamespace"
 	BySlot       Reason = "RequestsSlot"
 	OptedOut     Reason = "DisabledOnPod"
@@ -39,6 +40,8 @@ type Intent struct {
 	ColocateRequired bool
 	// Queue is the resource of the DSA queue that each container must have, if any.
 	Queue corev1.ResourceName
+	// Preload is whether each container gets the preload library.
+	Preload bool
 }
 
 // Injects reports whether the pod is to use memlane.
@@ -53,10 +56,12 @@ var Annotations = []string{
 // Read gives a pod's intent, or every mistake in it, one a line, each with its remedy.
 func Read(pod *corev1.Pod, namespaceLabels map[string]string) (Intent, error) {
 	r := reader{pod: pod}
-	intent := Intent{Reason: r.reason(namespaceLabels)}
+	preload := r.choice(v1alpha1.AnnotationPreload, pod.Annotations, enabled, disabled) == enabled
+	intent := Intent{Reason: r.reason(namespaceLabels, preload)}
 	if intent.Reason == OptedOut {
 		return intent, nil
 	}
+	intent.Preload = preload
 	r.checkKeys()
 	r.checkServices()
 	r.note(CheckPolicyName(pod))
@@ -68,9 +73,6 @@ func Read(pod *corev1.Pod, namespaceLabels map[string]string) (Intent, error) {
 		intent.Queue = v1alpha1.ResourceDSAShared
 	case "dedicated":
 		intent.Queue = v1alpha1.ResourceDSADedicated
-	}
-	if r.choice(v1alpha1.AnnotationPreload, pod.Annotations, enabled, disabled) == enabled {
-		r.refuse("%s: this release has no preload library; remove the annotation, and use an SDK", v1alpha1.AnnotationPreload)
 	}
 	return intent, errors.Join(r.mistakes...)
 }
@@ -116,7 +118,7 @@ func (r *reader) choice(key string, values map[string]string, valid ...string) s
 }
 
 // reason lets the pod's annotation come before its label, and both before the namespace.
-func (r *reader) reason(namespaceLabels map[string]string) Reason {
+func (r *reader) reason(namespaceLabels map[string]string, preload bool) Reason {
 	own := r.pod.Labels
 	if _, annotated := r.pod.Annotations[v1alpha1.AnnotationInject]; annotated {
 		own = r.pod.Annotations
@@ -133,6 +135,8 @@ func (r *reader) reason(namespaceLabels map[string]string) Reason {
 		return OptedOut
 	case serves:
 		return ByServe
+	case preload:
+		return ByPreload
 	}
 	var namespace reader
 	setting = namespace.choice(v1alpha1.AnnotationInject, namespaceLabels, enabled, disabled)

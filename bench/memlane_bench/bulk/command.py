@@ -3,9 +3,9 @@
 import argparse
 
 from .. import rows
-from . import operations, streaming
+from . import operations, preload, streaming
 
-PARTS = {"operations": operations, "streaming": streaming}
+PARTS = {"operations": operations, "streaming": streaming, "preload": preload}
 
 DESCRIPTION = "Times bulk memory operations, streaming delivery and the preload library."
 EXAMPLES = """examples:

@@ -1,6 +1,8 @@
 {{- $sidecarUID := 47011 }}
 {{- range include "memlane.nodeGroups" . | fromJsonArray }}
 {{- $madeUp := and .dsa.enabled .dsa.madeUpRoot }}
+{{- /* Under the kubelet's directory, because /run often forbids execution. */}}
+{{- $preloadDir := print (clean .kubeletDir) "/plugins/memlane.io" }}
 ---
 apiVersion: apps/v1
 kind: DaemonSet
@@ -141,6 +143,7 @@ spec:
           command: [memlane-device-plugin]
           args:
             - --slots={{ int .slots }}
+            - {{ print "--preload-dir=" $preloadDir | quote }}
             {{- range $name, $value := .extraEnv }}
             - {{ printf "--pod-env=%s=%s" $name (include "memlane.text" $value) | quote }}
             {{- end }}
@@ -187,6 +190,7 @@ spec:
           terminationMessagePolicy: FallbackToLogsOnError
           volumeMounts:
             - {name: kubelet, mountPath: /var/lib/kubelet/device-plugins}
+            - {name: preload, mountPath: {{ quote $preloadDir }}}
             - {name: queues, mountPath: /run/memlane-queues}
             {{- if .dsa.enabled }}
             - {name: device-nodes, mountPath: /run/memlane-devices}
@@ -206,6 +210,7 @@ spec:
         - {name: socket, hostPath: {path: /run/memlane, type: DirectoryOrCreate}}
         - {name: containerd, hostPath: {path: {{ dir .containerdSocket | quote }}, type: Directory}}
         - {name: kubelet, hostPath: {path: {{ print (clean .kubeletDir) "/device-plugins" | quote }}, type: Directory}}
+        - {name: preload, hostPath: {path: {{ quote $preloadDir }}, type: DirectoryOrCreate}}
         - {name: admin, emptyDir: {}}
         # It holds device nodes, which the kubelet's own file system may forbid.
         - {name: queues, emptyDir: {medium: Memory, sizeLimit: 8Mi}}

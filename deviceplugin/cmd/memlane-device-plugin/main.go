@@ -48,6 +48,8 @@ func parse(args []string) (c deviceplugin.Config, healthAddress string, err erro
 	flags.StringVar(&c.SocketDir, "socket-dir", "/run/memlane", "the host directory of the sidecar's socket, which a slot mounts")
 	flags.IntVar(&c.Slots, "slots", 110, "how many slots bring no queue; each shared queue adds its own")
 	podEnv := flags.StringArray("pod-env", nil, "a `NAME=VALUE` for every container that has a slot; repeat it for more")
+	flags.StringVar(&c.PreloadDir, "preload-dir", "", "the host directory for pods' preload libraries, which must allow execution; empty offers none")
+	flags.StringVar(&c.PreloadFrom, "preload-from", "/usr/local/lib/memlane", "where those libraries are in this container")
 	flags.StringVar(&healthAddress, "health-address", ":9442", "where /healthz and /readyz answer")
 
 	flags.BoolVar(&c.DSA, "dsa", false, "offer DSA queues, which needs a privileged container")

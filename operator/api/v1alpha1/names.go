@@ -35,6 +35,7 @@ const (
 	ResourceIPC          = Prefix + "ipc"
 	ResourceDSAShared    = Prefix + "dsa-shared"
 	ResourceDSADedicated = Prefix + "dsa-dedicated"
+	ResourcePreload      = Prefix + "preload"
 )
 
 // LabelManagedBy has the value ManagedByOperator on a policy that the operator made.

@@ -96,8 +96,8 @@ impl Description {
 }
 
 fn describe(api: &Api, device: Handle) -> Description {
-    // SAFETY: the device is the library's own, and the helpers pass room of the size that they state.
     let info = |name| {
+        // SAFETY: the device is the library's own, and the helpers pass room of the size that they state.
         move |size, out, written| unsafe { (api.clGetDeviceInfo)(device, name, size, out, written) }
     };
     Description {

@@ -24,6 +24,7 @@
 //!
 //! The SDK needs no async runtime; a [`Call`] is also a `Future` that works on any.
 
+mod attachment;
 mod buffer;
 pub mod bulk;
 pub mod cache;
@@ -47,6 +48,8 @@ pub mod transport;
 pub mod trial;
 mod workspace;
 
+#[doc(hidden)]
+pub use attachment::Attachment;
 pub use buffer::Buffer;
 #[doc(hidden)]
 pub use client::proxy;
