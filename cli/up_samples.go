@@ -1,11 +1,13 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"io"
 	"os"
 	"os/exec"
+	"strings"
 	"syscall"
 )
 
@@ -13,10 +15,15 @@ const samplesModule = "memlane._samples"
 
 func findSamplesPython(ctx context.Context) (string, error) {
 	python, err := findPython()
-	if err == nil && exec.CommandContext(ctx, python, "-c", "import "+samplesModule).Run() != nil {
-		err = fmt.Errorf("--demo needs the Python SDK, which %s cannot import; run `make build`, or `pip install .`, in memlane's source folder", python)
+	if err != nil {
+		return "", err
 	}
-	return python, err
+	if output, err := exec.CommandContext(ctx, python, "-c", "import "+samplesModule).CombinedOutput(); err != nil {
+		traceback := strings.TrimSpace(string(output))
+		return "", fmt.Errorf("--demo needs the Python SDK, which %s cannot import (%s); run `make build`, or `pip install .`, in memlane's source folder",
+			python, cmp.Or(traceback[strings.LastIndexByte(traceback, '\n')+1:], err.Error()))
+	}
+	return python, nil
 }
 
 // runSamples runs the sample workloads until ctx ends.

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"maps"
+	"math"
 	"slices"
 	"strconv"
 	"strings"
@@ -122,7 +123,7 @@ func (r *request) workload() (api.Workload, error) {
 func sizesOf(counts telemetry.Sizes) []api.SizeClass {
 	classes := make([]api.SizeClass, len(counts))
 	for i, count := range counts {
-		classes[i].Count = float64(count)
+		classes[i].Count = math.Round(float64(count))
 		if bound := int64(1024) << (2 * i); i+1 < len(classes) {
 			classes[i].UpToBytes, classes[i+1].AboveBytes = &bound, bound
 		}

@@ -1,6 +1,7 @@
 """The sample workloads of `memlane up --demo`. Each is a process, and ends with standard input."""
 
 import contextlib
+import logging
 import math
 import os
 import random
@@ -106,6 +107,8 @@ def main(arguments: list[str]) -> int:
     """Runs the workload that is named, or else a process for each."""
     threading.Thread(target=_exit_with_stdin, daemon=True).start()
     if arguments:
+        # Each would warn of the lost sidecar at every Ctrl-C.
+        logging.getLogger("memlane").setLevel(logging.ERROR)
         WORKLOADS[arguments[0]]()
         return 0
     processes = [
