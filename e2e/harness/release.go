@@ -30,7 +30,7 @@ var installed struct {
 
 // StandardValues returns the Helm arguments of the installation that most tests use.
 func (c *Cluster) StandardValues() []string {
-	args := []string{"--set", "node.maxUnavailable=100%,gateway.drainSeconds=0"}
+	args := []string{"--set", "node.maxUnavailable=100%,gateway.drainSeconds=0,telemetry.prometheus.enabled=true"}
 	if c.hugepages {
 		args = append(args, "--set", fmt.Sprint("node.pool.hugepages=", standardHugepages))
 	}

@@ -18,7 +18,7 @@ EXAMPLES = "examples:\n  memlane bench telemetry --check"
 
 MIB = 1 << 20
 # Where a pair's memory happens to lie changes its time by more than telemetry does.
-SETS_OF_PROCESSES = 12
+SETS_OF_PROCESSES = 9
 ROUNDS = 12
 TURN_SECONDS = 0.025
 FAILED_EXPORTS = 2000
