@@ -10,7 +10,10 @@ use memlane::{
 };
 
 use crate::remote::Nodes;
-use crate::rig::{MIB, Rig, SERVICE, bytes, each_delivery, handle, pattern, size};
+use crate::rig::{
+    MIB, Rig, SERVICE, bytes, each_delivery, each_delivery_with, handle, pattern, size,
+};
+use crate::support::metrics::{SCRAPED, Scrape};
 use crate::support::{PATIENCE, eventually};
 
 const OTHER: &str = "other";
@@ -154,7 +157,7 @@ fn a_chain_runs_and_shares_doorbells_though_nobody_waits_for_it() {
 
 #[test]
 fn an_evicted_result_goes_through_the_client_and_says_so() {
-    each_delivery("", |rig| {
+    each_delivery_with(&SCRAPED, "", |rig| {
         let (_server, client) = (rig.serve(), connect(rig, SERVICE, window(2)));
         let [old, _, new] = [MIB, 2, 3].map(|len| client.submit("make", size(len)).unwrap());
         for (call, len, way) in [
@@ -166,6 +169,8 @@ fn an_evicted_result_goes_through_the_client_and_says_so() {
             assert_eq!(echo.forwarding(), Some(way));
             assert!(bytes(&echo.wait().unwrap()) == pattern(len, 1));
             assert!(bytes(&call.wait().unwrap()) == pattern(len, 1));
+            let labels = format!("kind=forward service=default/echo outcome={}", way.name());
+            Scrape::awaiting(&rig.sidecar, "work_total", &labels, 1);
         }
     });
 }
@@ -274,7 +279,8 @@ fn a_result_reaches_another_service_as_the_sidecars_copy() {
             call.wait().unwrap();
         }
         let status = rig.sidecar.status().to_string();
-        assert!(!status.contains(r#""account":"requests""#), "{status}");
+        let has = |account: &str| status.contains(&format!(r#""account":"{account}""#));
+        assert!(has("request-snapshots") && !has("requests"), "{status}");
 
         let _ordinary = elsewhere.submit("use", pattern(MIB, 1)).unwrap();
         assert_eq!(
@@ -315,6 +321,31 @@ fn kept_results_count_against_the_quota_and_a_long_chain_stays_within_it() {
         let error = client.call("echo", all).unwrap_err();
         assert_eq!(error.code, ErrorKind::QuotaExceeded, "{error}");
         assert!(bytes(&make().wait().unwrap()) == pattern(10 * MIB, 1));
+    });
+}
+
+#[test]
+fn a_service_that_runs_ahead_of_the_one_that_it_feeds_waits_for_room() {
+    each_delivery("memory: {quota: 10Mi}", |rig| {
+        let (_maker, other) = (
+            rig.serve(),
+            Server::bind_with(OTHER, &rig.options()).unwrap(),
+        );
+        let (client, elsewhere) = (rig.connect(), connect(rig, OTHER, Chaining::default()));
+        let feed = |_| {
+            elsewhere
+                .submit("use", client.submit("make", size(9 * MIB)).unwrap())
+                .unwrap()
+        };
+        let calls: Vec<_> = (0..5).map(feed).collect();
+        // Longer than a caller that is in its own way is given.
+        std::thread::sleep(Duration::from_secs(1));
+        std::thread::scope(|scope| {
+            scope.spawn(|| other.serve(1, |request| request.reply(())));
+            let outcomes: Vec<_> = calls.into_iter().map(|call| call.wait().err()).collect();
+            other.stop();
+            assert_eq!(outcomes, vec![None; 5]);
+        });
     });
 }
 

@@ -2,8 +2,9 @@
 
 use memlane::{Dim, ErrorKind, Payload, Server, Source, Value, limits};
 
-use crate::rig::{MIB, Rig, SERVICE, bytes, each_delivery, pattern};
+use crate::rig::{MIB, Rig, SERVICE, bytes, each_delivery, each_delivery_with, pattern};
 use crate::support::PATIENCE;
+use crate::support::metrics::{SCRAPED, Scrape};
 
 const LEN: usize = 24 * MIB + 13;
 
@@ -13,7 +14,7 @@ fn bind(rig: &Rig) -> Server {
 
 #[test]
 fn chunks_are_whole_as_they_are_yielded_in_every_mode() {
-    each_delivery("copyThreads: 1", |rig| {
+    each_delivery_with(&SCRAPED, "copyThreads: 1", |rig| {
         let (server, client) = (bind(rig), rig.connect());
         std::thread::scope(|scope| {
             scope.spawn(|| {
@@ -39,6 +40,7 @@ fn chunks_are_whole_as_they_are_yielded_in_every_mode() {
                 request.reply(());
             }
         });
+        Scrape::awaiting(&rig.sidecar, "work_total", "kind=stream", 4);
     });
 }
 

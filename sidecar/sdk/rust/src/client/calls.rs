@@ -235,8 +235,7 @@ impl Calls {
             self.to_wake.push(waker);
         }
         if slot.call.keep {
-            self.watched -= slot.chain.listeners.len();
-            self.to_wake.append(&mut slot.chain.listeners);
+            self.tell_listeners(key);
             self.tell_dependents(key);
             if has_failed {
                 self.release(key);
@@ -387,7 +386,7 @@ impl Calls {
         window: Option<&Arc<Window>>,
         links: &[Link<Replica>],
     ) -> Deadline {
-        let mut due = Deadline::NEVER;
+        let (mut due, is_handing_over) = (Deadline::NEVER, self.is_handing_over(links));
         for key in self.undecided() {
             let slot = &self.slots[key];
             let in_window = window
@@ -395,7 +394,8 @@ impl Calls {
                 .is_some_and(|(window, seat)| Arc::ptr_eq(window, &seat.0));
             // A reply that nobody will collect must not wait for room either.
             let is_unwanted = !slot.has_handle && slot.chain.dependents.is_empty();
-            let is_watched = slot.waker.is_some() || !slot.chain.listeners.is_empty();
+            let is_watched =
+                slot.waker.is_some() || !(slot.chain.listeners.is_empty() || is_handing_over);
             let blocked = in_window || is_watched || is_unwanted;
             due = due.min(self.review(key, blocked, links));
         }

@@ -22,7 +22,7 @@ use super::retention::{Forgotten, Retention, is_held_twice};
 use super::routing::Replica;
 use crate::telemetry::{Work, WorkCounter};
 use crate::transport::{Link, Parcel};
-use crate::{Delivery, Error, ErrorKind, Result};
+use crate::{Deadline, Delivery, Error, ErrorKind, Result};
 
 /// A pending result in a call's payload.
 pub(super) enum Argument {
@@ -72,6 +72,8 @@ pub(super) struct Chains {
     pub(super) detours: Detours,
     /// The endpoint whose channels go through the sidecar, for handing results over.
     pub(super) aside: Option<EndpointId>,
+    /// Until when results that other services are taking may yet make room for more.
+    pub(super) handing_over_until: Option<Deadline>,
 }
 
 /// What to do with the first call of the outbox.

@@ -17,7 +17,7 @@ use super::core::Core;
 use super::graph::{Argument, Ticket};
 use super::routing::Replica;
 use crate::session::{Endpoint, Notice, Side, new_endpoint_id};
-use crate::transport::{BLOCK, Link, Parcel, State};
+use crate::transport::{BLOCK, Link, Parcel, State, TICK};
 use crate::{Deadline, Delivery, Patience, Result};
 
 /// How long a call waits for the first channel through the relay, before the client copies instead.
@@ -77,6 +77,27 @@ impl Endpoint for Aside {
 }
 
 impl Calls {
+    /// Wakes the calls of other clients that take the result of `key`, which has ended.
+    #[inline]
+    pub(super) fn tell_listeners(&mut self, key: Key) {
+        let listeners = &mut self.slots[key].chain.listeners;
+        if !listeners.is_empty() {
+            self.watched -= listeners.len();
+            self.to_wake.append(listeners);
+            self.chains.handing_over_until = Some(Deadline::after(2 * TICK));
+        }
+    }
+
+    /// Whether room for replies is about to come without the application's help. While it is, a
+    /// service that runs ahead of the one that it feeds is made to wait, rather than to fail.
+    pub(super) fn is_handing_over(&mut self, links: &[Link<Replica>]) -> bool {
+        let until = &mut self.chains.handing_over_until;
+        if links.iter().any(|link| link.outbound.is_lending()) {
+            *until = Some(Deadline::after(2 * TICK));
+        }
+        until.is_some_and(|until| !until.has_passed())
+    }
+
     /// Has `listener` woken when call `key` ends. False if it already has.
     fn listen(&mut self, key: Key, listener: &Waker, links: &[Link<Replica>]) -> bool {
         if self.slots[key].decided {

@@ -130,6 +130,19 @@ impl Calls {
         Some(best)
     }
 
+    /// The order of the first call that is still to be sent, as far as a draining link cares.
+    #[inline]
+    fn oldest_unsent(&self, links: &[Link<Replica>]) -> u64 {
+        let oldest = if self.chains.waiting > 0 && links.iter().any(|link| link.peer.is_draining())
+        {
+            let unsent = self.slots.iter().filter(|(_, slot)| slot.is_unsent());
+            unsent.map(|(_, slot)| slot.order).min()
+        } else {
+            self.outbox.front().map(|key| self.slots[*key].order)
+        };
+        oldest.unwrap_or(u64::MAX)
+    }
+
     /// Where the first call of the outbox goes.
     #[inline]
     fn destination(&mut self, key: Key, links: &[Link<Replica>]) -> Next {
@@ -304,10 +317,7 @@ impl Role for Calls {
             }
         }
         unannounced |= urgent && !self.chains.pack.is_holding();
-        let next_order = self
-            .outbox
-            .front()
-            .map_or(u64::MAX, |key| self.slots[*key].order);
+        let next_order = self.oldest_unsent(links);
         for link in links {
             if (link.peer.is_draining() && self.evict(0, link)) || unannounced {
                 link.outbound.flush();

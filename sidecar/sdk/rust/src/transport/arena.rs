@@ -392,8 +392,8 @@ pub struct Block {
     held: Arc<Held>,
     range: Range<usize>,
     arena: Local<Arc<Arena>>,
-    /// The received message that it is part of, if it is not the arena's own.
-    lender: Option<Parcel>,
+    /// If it is not the arena's own: the message that it is part of, and its channel's count of such.
+    lender: Option<(Parcel, Arc<()>)>,
 }
 
 impl Block {
@@ -402,7 +402,7 @@ impl Block {
         arena: &Arc<Arena>,
         held: &Held,
         range: Range<usize>,
-        lender: Parcel,
+        lender: (Parcel, Arc<()>),
     ) -> Self {
         Self {
             held: Arc::clone(held.alias()),

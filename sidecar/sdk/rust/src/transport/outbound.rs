@@ -125,6 +125,8 @@ pub struct Outbound {
     peer: Lane,
     sender: Mutex<Sender>,
     backlogged: AtomicBool,
+    /// Held by each block that is borrowed from a message of this channel's peer.
+    pub(super) lent: Arc<()>,
     generation: Generation,
 }
 
@@ -147,6 +149,7 @@ impl Outbound {
             peer,
             sender,
             backlogged,
+            lent: Arc::default(),
             generation: Generation::current(),
         }
     }
@@ -181,6 +184,11 @@ impl Outbound {
     /// Whether this end has offered that for `operation`.
     pub(crate) fn streams(&self, operation: &[u8]) -> bool {
         self.own.streams(operation)
+    }
+
+    /// Whether any of the peer's messages is on its way to another service.
+    pub(crate) fn is_lending(&self) -> bool {
+        Arc::strong_count(&self.lent) > 1
     }
 
     pub(super) fn is_closed(&self) -> bool {

@@ -47,7 +47,8 @@ impl Parcel {
     /// Its extents as blocks, which a message to the sidecar can name. They keep it from being released.
     pub(crate) fn lend(&self, arena: &Arc<Arena>) -> impl Iterator<Item = Arc<Block>> {
         self.0.parts.iter().map(|Part { held, range }| {
-            Arc::new(Block::borrowed(arena, held, range.clone(), self.clone()))
+            let lender = (self.clone(), Arc::clone(&self.0.origin.lent));
+            Arc::new(Block::borrowed(arena, held, range.clone(), lender))
         })
     }
 
