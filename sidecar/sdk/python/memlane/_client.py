@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from numpy.typing import DTypeLike, NDArray
 
     from memlane._arrays import Shape
+    from memlane._chaining import Chaining
     from memlane._native import _CacheInjection, _Engine
 
 Mode = Literal["sync", "async", "pipelined"]
@@ -25,15 +26,19 @@ _DEPTHS = {"sync": 1, "async": 2}
 
 
 def connect(
-    service: str, *, socket: str | os.PathLike[str] | None = None, timeout: float | None = 10
+    service: str,
+    *,
+    socket: str | os.PathLike[str] | None = None,
+    timeout: float | None = 10,
+    chaining: Chaining | None = None,
 ) -> Client:
     """Connects to every replica of `service`, which is `name` or `namespace/name`.
 
     `timeout` limits the wait for the sidecar and a replica: now, and whenever a later call finds
-    none. `socket` defaults to $MEMLANE_SOCKET.
+    none. `socket` defaults to $MEMLANE_SOCKET. `chaining` is for calls that take others' results.
     """
     _process.forward_warnings()
-    return Client(service, socket, timeout)
+    return Client(service, socket, timeout, chaining)
 
 
 class Client(_native.Client):
