@@ -40,26 +40,28 @@ func newBenchDashboardCommand() *cobra.Command {
 		Args:  cobra.NoArgs,
 	}
 	scale := cmd.Flags().Float64("scale", 1, "the share of 1,000 nodes and 10,000 workloads to simulate; targets are stated for 1")
-	duration := cmd.Flags().Duration("duration", 45*time.Second, "how long the nodes report")
+	duration := cmd.Flags().Duration("duration", time.Minute, "how long the nodes report; at least three times each")
 	check, output := cmd.Flags().Bool("check", false, "fail if a target is missed"), addOutputFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		if !(*scale >= 0.002 && *scale <= 16) {
 			return errors.New("--scale must be from 0.002 to 16")
-		} else if least := bench.FewestRounds * telemetry.Step; *duration < least || *duration > time.Hour {
-			return fmt.Errorf("--duration must be from %s to 1h", least)
+		} else if *duration <= 0 || *duration > time.Hour {
+			return errors.New("--duration must be up to 1h")
 		}
 		program, err := findProgram("memlane-operator")
 		if err != nil {
 			return err
 		}
-		size := bench.Scale{Nodes: int(1000 * *scale), Workloads: int(10_000 * *scale), Rounds: int(*duration / telemetry.Step)}
+		size := bench.Scale{Nodes: int(1000 * *scale), Workloads: int(10_000 * *scale)}
+		interval := telemetry.Interval(size.Nodes)
+		size.Rounds = max(int(*duration/interval), bench.FewestRounds)
 		result, err := bench.Run(cmd.Context(), program, size)
 		if err != nil {
 			return err
 		}
 		rows, missed := dashboardRows(result), 0
 		var r report
-		r.row(fmt.Sprintf("%d nodes and %d workloads for %s, on %s", size.Nodes, size.Workloads, *duration, count(runtime.NumCPU(), "core")))
+		r.row(fmt.Sprintf("%d nodes with %d workloads, each node reporting %d times %s apart, on %s", size.Nodes, size.Workloads, size.Rounds, interval, count(runtime.NumCPU(), "core")))
 		r.endParagraph()
 		for _, row := range rows {
 			target := "-"

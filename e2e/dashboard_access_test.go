@@ -65,7 +65,8 @@ func TestTheReceiverHearsOnlyAnAgentAboutItsOwnNode(t *testing.T) {
 		{"a token of no pod", tokenOf(c, harness.System, "memlane-node", audience), "bound to no node"},
 		{"another node's agent", tokenOf(c, harness.System, "memlane-node", append(bound, audience)...), fmt.Sprintf("bound to the node %q, which may not report for %q", c.Nodes[0], c.Nodes[1])},
 	} {
-		expectText(t, row.what, telemetry.Send(t.Context(), verified, replicas[0]+":4318", row.token, telemetry.Compress(export)), row.want)
+		_, err := telemetry.Send(t.Context(), verified, replicas[0]+":4318", row.token, telemetry.Compress(export))
+		expectText(t, row.what, err, row.want)
 	}
 }
 

@@ -44,7 +44,8 @@ func Run(ctx context.Context, program string, scale Scale) (result Result, err e
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	world := newWorld(scale.Nodes, scale.Workloads, time.Now().Add(-time.Hour))
-	exports, err := render(world, scale.Rounds)
+	interval := telemetry.Interval(scale.Nodes)
+	exports, err := render(world, scale.Rounds, interval)
 	if err != nil {
 		return result, err
 	}
@@ -69,12 +70,12 @@ func Run(ctx context.Context, program string, scale Scale) (result Result, err e
 
 	_, cpuBefore, errBefore := o.usage(ctx)
 	start := time.Now()
-	end := start.Add(time.Duration(scale.Rounds) * telemetry.Step)
+	end := start.Add(time.Duration(scale.Rounds) * interval)
 	var nodes sync.WaitGroup
 	var accepted atomic.Int64
 	for node, rounds := range exports {
-		first := start.Add(telemetry.Step * time.Duration(node) / time.Duration(len(exports)))
-		nodes.Go(func() { accepted.Add(o.report(ctx, nodeName(node), first, rounds)) })
+		first := start.Add(interval * time.Duration(node) / time.Duration(len(exports)))
+		nodes.Go(func() { accepted.Add(o.report(ctx, nodeName(node), first, interval, rounds)) })
 	}
 	times, last, err := o.watch(ctx, end)
 	if err != nil {
@@ -92,14 +93,14 @@ func Run(ctx context.Context, program string, scale Scale) (result Result, err e
 }
 
 // render makes every export beforehand, so that the simulated nodes leave this machine's CPU to the operator.
-func render(w *world, rounds int) ([][][]byte, error) {
+func render(w *world, rounds int, interval time.Duration) ([][][]byte, error) {
 	exports, now := make([][][]byte, len(w.sidecars)), time.Now()
 	var work errgroup.Group
 	work.SetLimit(runtime.GOMAXPROCS(0))
 	for node, sidecar := range w.sidecars {
 		work.Go(func() error {
 			for round := range rounds {
-				export, err := proto.Marshal(sidecar.Export(now.Add(time.Duration(round) * telemetry.Step)))
+				export, err := proto.Marshal(sidecar.Export(now.Add(time.Duration(round) * interval)))
 				if err != nil {
 					return err
 				}
@@ -112,13 +113,13 @@ func render(w *world, rounds int) ([][][]byte, error) {
 }
 
 // report sends one node's exports over a connection of its own, and says how many were accepted.
-func (o *operator) report(ctx context.Context, node string, first time.Time, exports [][]byte) (accepted int64) {
+func (o *operator) report(ctx context.Context, node string, first time.Time, interval time.Duration, exports [][]byte) (accepted int64) {
 	transport := &http.Transport{TLSClientConfig: o.tls}
 	defer transport.CloseIdleConnections()
 	for round, export := range exports {
-		time.Sleep(time.Until(first.Add(time.Duration(round) * telemetry.Step)))
+		time.Sleep(time.Until(first.Add(time.Duration(round) * interval)))
 		sending, cancel := context.WithTimeout(ctx, 2*telemetry.Step)
-		if telemetry.Send(sending, transport, o.telemetry, node, export) == nil {
+		if _, err := telemetry.Send(sending, transport, o.telemetry, node, export); err == nil {
 			accepted++
 		}
 		cancel()

@@ -14,6 +14,7 @@ import (
 	"slices"
 	"strconv"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/spf13/pflag"
@@ -39,6 +40,8 @@ type Exporter struct {
 	sending   sync.Map
 	transport *http.Transport
 	trusted   []byte
+	// interval is what a replica last asked for.
+	interval atomic.Int64
 }
 
 // AddFlags adds the flags that describe an exporter.
@@ -74,7 +77,8 @@ func (e *Exporter) Run(ctx context.Context, cluster *rest.Config, adminSocket st
 			complaining.Do(func() { slog.Warn("the operator is not getting this node's telemetry", "error", sidecarTrouble(err)) })
 		}
 	}
-	telemetry.Follow(ctx, admin.NewClient(adminSocket), func(export []byte, err error) {
+	interval := func() time.Duration { return time.Duration(e.interval.Load()) }
+	telemetry.Follow(ctx, admin.NewClient(adminSocket), interval, func(export []byte, err error) {
 		if err == nil {
 			err = e.trust(itemsOf[admissionregistrationv1.MutatingWebhookConfiguration](webhooks))
 		}
@@ -96,7 +100,7 @@ func (e *Exporter) trust(configurations []*admissionregistrationv1.MutatingWebho
 			}
 			e.trusted, e.transport = bundle, &http.Transport{
 				TLSClientConfig: &tls.Config{RootCAs: roots, ServerName: "memlane-operator." + e.namespace + ".svc", MinVersion: tls.VersionTLS13},
-				DialContext:     (&net.Dialer{Timeout: telemetry.Step}).DialContext, TLSHandshakeTimeout: telemetry.Step, IdleConnTimeout: telemetry.StaleAfter,
+				DialContext:     (&net.Dialer{Timeout: telemetry.Step}).DialContext, TLSHandshakeTimeout: telemetry.Step, IdleConnTimeout: time.Minute,
 			}
 		}
 	}
@@ -124,7 +128,10 @@ func (e *Exporter) send(ctx context.Context, export []byte, replicas []string, c
 			defer e.sending.Delete(replica)
 			ctx, cancel := context.WithTimeout(ctx, 2*telemetry.Step)
 			defer cancel()
-			complain(telemetry.Send(ctx, transport, replica, string(bytes.TrimSpace(token)), compressed))
+			interval, err := telemetry.Send(ctx, transport, replica, string(bytes.TrimSpace(token)), compressed)
+			if complain(err); err == nil {
+				e.interval.Store(int64(interval))
+			}
 		}()
 	}
 	return nil

@@ -105,7 +105,10 @@ func (e *edges) busiest(q query) ([]api.Edge, int) {
 		if order := cmp.Compare(b.calls, a.calls); order != 0 {
 			return order
 		}
-		return cmp.Or(compareRefs(a.from, b.from), compareRefs(a.service, b.service), cmp.Compare(a.path, b.path))
+		if order := compareRefs(a.from, b.from); order != 0 {
+			return order
+		}
+		return cmp.Or(compareRefs(a.service, b.service), cmp.Compare(a.path, b.path))
 	})
 	return each(first(q.limit, all), func(e *edge) api.Edge {
 		var sum telemetry.Traffic

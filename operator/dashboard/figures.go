@@ -10,7 +10,7 @@ import (
 func (r *request) freshness(newest time.Time) api.Freshness {
 	f := api.Freshness{Now: time.Now().UTC(), HistorySince: r.Store.Started().UTC()}
 	if newest = newest.UTC(); !newest.IsZero() {
-		f.NewestReport, f.Stale = &newest, r.view.Time.Sub(newest) > telemetry.StaleAfter
+		f.NewestReport, f.Stale = &newest, r.view.Time.Sub(newest) > r.view.StaleAfter
 	}
 	return f
 }

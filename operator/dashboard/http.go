@@ -157,5 +157,8 @@ func each[From, To any](items []From, convert func(From) To) []To {
 }
 
 func compareRefs(a, b api.Ref) int {
-	return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Name, b.Name))
+	if order := strings.Compare(a.Namespace, b.Namespace); order != 0 {
+		return order
+	}
+	return strings.Compare(a.Name, b.Name)
 }

@@ -52,7 +52,7 @@ func (r *request) overview() (api.Overview, error) {
 			overview.Nodes.Reporting++
 		}
 	}
-	if silent := len(nodes) - overview.Nodes.Reporting; silent > 0 && r.view.Time.Sub(r.Store.Started()) > telemetry.StaleAfter {
+	if silent := len(nodes) - overview.Nodes.Reporting; silent > 0 && r.view.Time.Sub(r.Store.Started()) > r.view.StaleAfter {
 		overview.Warnings = append(overview.Warnings, fmt.Sprintf("%d of %d nodes are not reporting, so their calls are missing. Their agents' logs say why.", silent, len(nodes)))
 	}
 	return overview, err

@@ -8,18 +8,18 @@ import (
 	"memlane.io/memlane/operator/api/admin"
 )
 
-// trialStep is how often a node reports during a trial, each report being one sample for the tuner.
-const trialStep = time.Second
-
-// Follow gives deliver a sidecar's export, or why there is none, at every step until ctx ends.
+// Follow gives deliver a sidecar's export, or why there is none, at every interval until ctx ends.
 // Nothing is queued: the next export has all that one which was not delivered had.
-func Follow(ctx context.Context, sidecar *admin.Client, deliver func(export []byte, err error)) {
+func Follow(ctx context.Context, sidecar *admin.Client, interval func() time.Duration, deliver func(export []byte, err error)) {
 	ticks := time.NewTicker(trialStep)
 	defer ticks.Stop()
-	for tick := 0; ; tick++ {
+	// The second export comes soon, since it gives the first rates.
+	for tick, due := 0, 0; ; tick++ {
 		asking, cancel := context.WithTimeout(ctx, Step)
-		// The second export gives the first rates.
-		if tick == 1 || tick%int(Step/trialStep) == 0 || hasTrial(asking, sidecar) {
+		if tick >= due || hasTrial(asking, sidecar) {
+			if tick > 0 {
+				due = tick + int(max(interval(), Step)/trialStep)
+			}
 			if export, err := sidecar.Metrics(asking); ctx.Err() == nil {
 				deliver(export, err)
 			}

@@ -37,7 +37,7 @@ func TestANodeReportsBetweenStepsOnlyWhileATrialRuns(t *testing.T) {
 	ctx, stop := context.WithCancel(t.Context())
 	defer stop()
 	var exports []string
-	telemetry.Follow(ctx, admin.NewClient(socket), func(export []byte, err error) {
+	telemetry.Follow(ctx, admin.NewClient(socket), func() time.Duration { return telemetry.Step }, func(export []byte, err error) {
 		if exports = append(exports, string(export)); err != nil || len(exports) == 3 {
 			stop()
 		}

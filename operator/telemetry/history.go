@@ -5,9 +5,6 @@ import (
 	"time"
 )
 
-// Step is how often a node reports, and how often the store takes a view.
-const Step = 5 * time.Second
-
 const pointsPerWindow = 60
 
 // Window is how far back a series goes. Each has the same number of points.

@@ -22,7 +22,7 @@ type flowRates struct {
 func ratesBetween(before, after *report) map[Name]*workloadRates {
 	// The node's own clock leaves out the network's jitter, unless it has been set.
 	elapsed := after.arrived.Sub(before.arrived)
-	if own := after.exported.Sub(before.exported); own > 0 && (own-elapsed).Abs() < StaleAfter {
+	if own := after.exported.Sub(before.exported); own > 0 && (own-elapsed).Abs() < longestInterval {
 		elapsed = own
 	}
 	if elapsed < time.Millisecond {

@@ -55,6 +55,7 @@ func NewReceiver(store *Store, nodeOf func(ctx context.Context, token string) (s
 func (r *Receiver) ServeHTTP(w http.ResponseWriter, request *http.Request) {
 	status, err := r.receive(w, request)
 	w.Header().Set("Content-Type", ContentType)
+	w.Header().Set(intervalHeader, r.store.Interval().String())
 	w.WriteHeader(status)
 	if err != nil {
 		body, _ := proto.Marshal(&statuspb.Status{Message: strings.ToValidUTF8(err.Error(), "")}) // Valid text always encodes.

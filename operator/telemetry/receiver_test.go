@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"net/http/httptest"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -36,7 +37,8 @@ func TestAnExportIsFiledUnderItsTokensNodeOrRefusedWithTheReason(t *testing.T) {
 	}))
 	defer server.Close()
 	send := func(token string, compressed []byte) error {
-		return telemetry.Send(t.Context(), server.Client().Transport, server.Listener.Addr().String(), token, compressed)
+		_, err := telemetry.Send(t.Context(), server.Client().Transport, server.Listener.Addr().String(), token, compressed)
+		return err
 	}
 	good := telemetry.Compress(encoded(t, ""))
 	for _, c := range []struct {
@@ -63,6 +65,26 @@ func TestAnExportIsFiledUnderItsTokensNodeOrRefusedWithTheReason(t *testing.T) {
 	}
 	if store.Advance(time.Now()); store.View().Workloads[camera].Nodes[0] != "node1" {
 		t.Errorf("view: %+v", store.View())
+	}
+}
+
+func TestALargeClusterIsToldToReportLessOftenAndGoesStaleLater(t *testing.T) {
+	store := telemetry.NewStore(telemetry.DefaultLimits)
+	server := httptest.NewTLSServer(telemetry.NewReceiver(store, func(context.Context, string) (string, error) { return "0", nil }))
+	defer server.Close()
+	for _, c := range []struct {
+		nodes int
+		want  time.Duration
+	}{{1, 5 * time.Second}, {250, 5 * time.Second}, {251, 10 * time.Second}, {2000, 15 * time.Second}} {
+		now := time.Now()
+		for node := range c.nodes {
+			store.Add(strconv.Itoa(node), nil, now)
+		}
+		interval, err := telemetry.Send(t.Context(), server.Client().Transport, server.Listener.Addr().String(), "agent", telemetry.Compress(nil))
+		store.Advance(now.Add(3 * c.want))
+		if reporting := store.View().Nodes["0"].Reporting; interval != c.want || !reporting {
+			t.Errorf("%d nodes: %v, %v; reporting after two lost exports: %v", c.nodes, interval, err, reporting)
+		}
 	}
 }
 

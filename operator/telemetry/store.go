@@ -11,9 +11,6 @@ import (
 	metricspb "go.opentelemetry.io/proto/otlp/metrics/v1"
 )
 
-// StaleAfter is how long a node's last rates stand in for reports that do not come.
-const StaleAfter = 4 * Step
-
 // Limits bound a store's memory. A series is a workload on a node, or one of its flows there.
 type Limits struct {
 	Series, SeriesPerNode int
@@ -117,12 +114,21 @@ func (s *Store) NeedLeaderElection() bool { return false }
 
 // Advance takes a view, and adds it to the histories. Only one goroutine may call it.
 func (s *Store) Advance(now time.Time) {
-	view := newView(now, s.read(now))
+	staleAfter := staleAfterIntervals * s.Interval()
+	view := newView(now, s.read(now, staleAfter))
+	view.StaleAfter = staleAfter
 	s.record(view)
 	s.view.Store(view)
 }
 
-func (s *Store) read(now time.Time) []nodeReading {
+// Interval is how often nodes should report.
+func (s *Store) Interval() time.Duration {
+	s.inbox.Lock()
+	defer s.inbox.Unlock()
+	return Interval(len(s.senders))
+}
+
+func (s *Store) read(now time.Time, staleAfter time.Duration) []nodeReading {
 	s.inbox.Lock()
 	defer s.inbox.Unlock()
 	readings := make([]nodeReading, 0, len(s.senders))
@@ -130,7 +136,7 @@ func (s *Store) read(now time.Time) []nodeReading {
 		switch silence := now.Sub(from.newest); {
 		case silence > Hour.Length():
 			delete(s.senders, name)
-		case silence > StaleAfter:
+		case silence > staleAfter:
 			readings = append(readings, nodeReading{name: name, newest: from.newest})
 		default:
 			if rates := ratesBetween(from.base, from.latest); rates != nil {

@@ -11,6 +11,8 @@ import (
 // View is the cluster's traffic at one moment. It never changes, so any number of requests can read it.
 type View struct {
 	Time time.Time
+	// StaleAfter is how long a node may be silent and still count as reporting.
+	StaleAfter time.Duration
 	// Workloads has those of the last hour.
 	Workloads map[Name]*Workload
 	// Nodes has those that reported in the last hour.

@@ -74,7 +74,7 @@ func (n *Node) Run(ctx context.Context, complain func(error)) {
 	var tasks sync.WaitGroup
 	tasks.Go(func() { _ = n.Store.Start(ctx) }) // It never fails.
 	tasks.Go(func() { n.keepPolicies(ctx, complain) })
-	telemetry.Follow(ctx, n.sidecar, func(export []byte, err error) {
+	telemetry.Follow(ctx, n.sidecar, n.Store.Interval, func(export []byte, err error) {
 		if err == nil {
 			err = n.Take(export)
 		}
