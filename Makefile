@@ -150,8 +150,8 @@ test-torch:
 endif
 
 ifneq ($(shell command -v npm),)
-test-web: $(WEB_MODULES)
-	npm --prefix web test -- --project unit
+test-web: build browser
+	npm --prefix web test -- --project unit --project local
 
 lint-web: $(WEB_MODULES)
 	npm --prefix web run lint
@@ -303,7 +303,9 @@ $(WEB_MODULES): web/package.json web/package-lock.json
 	touch $@
 
 # What the browser tests need. Debian's Chromium is unpacked only if the machine has none.
+ifneq ($(shell command -v npm),)
 browser: $(WEB_MODULES) $(if $(CHROMIUM)$(shell command -v chromium),,$(CHROMIUM_DEBS))
+endif
 
 $(CHROMIUM_DEBS):
 	.ci/unpack-debs $(@D) chromium-headless-shell

@@ -2,7 +2,7 @@ import { once } from "node:events";
 import { createServer, request } from "node:http";
 import type { AddressInfo } from "node:net";
 import { hostname } from "node:os";
-import { afterAll, beforeAll, describe, expect } from "vitest";
+import { afterAll, assert, beforeAll, describe } from "vitest";
 import type { Policy, PolicySpec } from "../src/api/types";
 import { accessibilityFaults, ask, box, button, diffIn, go, MARKUP, option, region, save, test } from "./fixtures";
 import { LocalNode } from "./node";
@@ -16,7 +16,8 @@ const policyOf = async (name: string) => (await ask<Policy>(node.address, "GET",
 /** Saves as another person would. */
 async function saveElsewhere(name: string, spec: PolicySpec) {
   const { version } = await policyOf(name);
-  expect(await ask(node.address, "PUT", `policies/default/${name}`, { version, spec })).toMatchObject({ status: 200 });
+  const { status, body } = await ask(node.address, "PUT", `policies/default/${name}`, { version, spec });
+  assert.equal(status, 200, JSON.stringify(body));
 }
 
 beforeAll(async () => {
@@ -25,9 +26,10 @@ beforeAll(async () => {
 });
 afterAll(() => node.stop());
 
-// The tests mostly wait for the next report, and each edits a policy of its own.
+// The tests mostly wait for the next report, and each edits a policy of its own. Only a test's own
+// `expect` can poll while others run.
 describe.concurrent("against memlane up", () => {
-  test("the map leads to a workload, whose charts show its calls", async ({ open }) => {
+  test("the map leads to a workload, whose charts show its calls", async ({ expect, open }) => {
     const page = await open(node.address);
     await page.getByRole("row", { name: /default\/camera default\/detector shared/ }).waitFor();
     expect(page.url()).toMatch(/#\/$/);
@@ -47,16 +49,20 @@ describe.concurrent("against memlane up", () => {
   });
 
   test("the threshold, injection and polling reach a running process, and are marked on its charts", async ({
+    expect,
     open,
   }) => {
     const page = await open(node.address, "/policies/default/camera");
-    await steer(page, observe);
+    await steer(page, expect, observe);
     await region(page, "Governs").getByRole("link").click();
     await page.getByRole("row", { name: "Offload threshold 64Ki Policy" }).waitFor();
     await region(page, "Throughput").getByText("Policy change").waitFor();
   });
 
-  test("the editor refuses bad values, merges another person's save, and asks about a conflict", async ({ open }) => {
+  test("the editor refuses bad values, merges another person's save, and asks about a conflict", async ({
+    expect,
+    open,
+  }) => {
     await saveElsewhere("detector", { engine: "cpu" });
     const page = await open(node.address, "/policies/default/detector");
     await box(page, "Quota").fill("512m");
@@ -90,7 +96,7 @@ describe.concurrent("against memlane up", () => {
     });
   });
 
-  test("one click applies a recommendation", async ({ open }) => {
+  test("one click applies a recommendation", async ({ expect, open }) => {
     await saveElsewhere("loader", { autotune: { objective: "cpu" } });
     const page = await open(node.address, "/recommendations?q=loader");
     const advice = page.getByRole("article", { name: "default/loader" });
@@ -106,7 +112,7 @@ describe.concurrent("against memlane up", () => {
     });
   });
 
-  test("a policy can be found and changed by keyboard alone", async ({ open }) => {
+  test("a policy can be found and changed by keyboard alone", async ({ expect, open }) => {
     const page = await open(node.address);
     async function tabTo(name: RegExp) {
       const focused = () =>
@@ -137,7 +143,7 @@ describe.concurrent("against memlane up", () => {
     expect((await policyOf("archive")).spec).toMatchObject({ offloadThreshold: 8192, cacheInjection: "always" });
   });
 
-  test("a view survives a reload, behind a proxy that adds a prefix", async ({ open, onTestFinished }) => {
+  test("a view survives a reload, behind a proxy that adds a prefix", async ({ expect, open, onTestFinished }) => {
     const proxy = createServer((incoming, outgoing) => {
       const target = new URL(incoming.url?.replace("/tools/memlane", "") ?? "", node.address);
       const upstream = request(target, { method: incoming.method, headers: incoming.headers }, (answer) =>
@@ -167,7 +173,7 @@ describe.concurrent("against memlane up", () => {
     await page.getByText(`No name contains “${MARKUP}”`).waitFor();
   });
 
-  test("a long list is read a page at a time", async ({ open }) => {
+  test("a long list is read a page at a time", async ({ expect, open }) => {
     const names = Array.from({ length: 60 }, (_, index) => `shard-${index + 10}`);
     for (const name of names) await node.givePolicy("batch", name);
     const page = await open(node.address, "/policies?namespace=batch");
@@ -198,7 +204,7 @@ describe.concurrent("against memlane up", () => {
     await page.unrouteAll({ behavior: "ignoreErrors" });
   });
 
-  test("without the token there is only a way to sign in", async ({ open }) => {
+  test("without the token there is only a way to sign in", async ({ expect, open }) => {
     const page = await open(new URL(node.address).origin, "/workloads");
     await page.getByLabel("Token").fill("wrong");
     expect(await page.getByRole("navigation").count()).toBe(0);
@@ -215,7 +221,7 @@ describe.concurrent("against memlane up", () => {
   test.for([
     ["light", 1400],
     ["dark", 380],
-  ] as const)("every page is accessible when %s and %i px wide", async ([colorScheme, width], { open }) => {
+  ] as const)("every page is accessible when %s and %i px wide", async ([colorScheme, width], { expect, open }) => {
     const page = await open(node.address);
     await page.emulateMedia({ colorScheme });
     await page.setViewportSize({ width, height: 900 });
@@ -234,7 +240,11 @@ describe.concurrent("against memlane up", () => {
     }
   });
 
-  test("a node without calls says so, and old data stays, marked, when it stops", async ({ open, onTestFinished }) => {
+  test("a node without calls says so, and old data stays, marked, when it stops", async ({
+    expect,
+    open,
+    onTestFinished,
+  }) => {
     const idle = await new LocalNode().start();
     onTestFinished(() => idle.stop());
     const page = await open(idle.address, "/workloads/default/absent");

@@ -1,5 +1,5 @@
 import type { Page } from "playwright-core";
-import { expect } from "vitest";
+import type { ExpectStatic } from "vitest";
 import { box, button, option, region, save } from "./fixtures";
 
 /** A line that e2e/programs/observed.py prints. */
@@ -10,7 +10,7 @@ export interface Observation {
 }
 
 /** Changes the threshold, injection and polling on the open policy page, and sees each reach the caller. */
-export async function steer(page: Page, observe: () => Observation | Promise<Observation>) {
+export async function steer(page: Page, expect: ExpectStatic, observe: () => Observation | Promise<Observation>) {
   await expect.poll(observe).toMatchObject({ offloads: false, blocks: true });
 
   await box(page, "Offload threshold").fill("64 KiB");

@@ -38,7 +38,9 @@ export function OverviewPage() {
                 {prose(warning)}
               </Notice>
             ))}
-            <TrafficStats rates={overview.totals} series={overview.series} calls={callsMade} />
+            {overview.workloads > 0 && (
+              <TrafficStats rates={overview.totals} series={overview.series} calls={callsMade} />
+            )}
             {overview.edges.length === 0 ? (
               <div className="card">{filter.q ? <NoMatch /> : <NoTraffic />}</div>
             ) : (

@@ -1,0 +1,89 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"bufio"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	rbacv1 "k8s.io/api/rbac/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/tools/clientcmd"
+
+	"memlane.io/memlane/e2e/harness"
+)
+
+// The steps in the browser are in web/browser/cluster.test.ts.
+func TestDashboardInChromium(t *testing.T) {
+	c := harness.Shared(t)
+	if _, err := exec.LookPath("npm"); err != nil && os.Getenv("CI") != "true" {
+		t.Skip("cannot run: npm, which comes with Node.js, is not on PATH")
+	}
+	ns := c.Namespace()
+	server, caller := harness.Server("detector", c.Nodes[0]), harness.Client("camera", c.Nodes[0])
+	server.Program, caller.Program = []string{"observed.py", "serve", "detector"}, []string{"observed.py", "call", "detector"}
+	ns.Create(server)
+	camera := ns.Create(caller)
+
+	editor, reader, stranger := "<img src=x onerror=alert(1)>", ns.Name+"-reader", ns.Name+"-stranger"
+	grant(t, c, "", "memlane-editor", editor)
+	grant(t, c, ns.Name, "memlane-viewer", reader)
+	grant(t, c, "", "memlane-sign-in", reader)
+	grant(t, c, "", "memlane-sign-in", stranger)
+
+	browser := exec.CommandContext(t.Context(), "npm", "--prefix", c.Path("web"), "test", "--", "--project", "cluster")
+	browser.Env = append(os.Environ(), "NO_COLOR=1", "NAMESPACE="+ns.Name, "NODE_NAME="+c.Nodes[0],
+		"EDITOR_ADDRESS="+openDashboardAs(t, c, editor),
+		"READER_ADDRESS="+openDashboardAs(t, c, reader),
+		"STRANGER_ADDRESS="+openDashboardAs(t, c, stranger))
+	camera.Await()
+	output, err := browser.CombinedOutput()
+	t.Logf("%s", output)
+	c.Must(err)
+}
+
+// grant binds a ClusterRole to a user in a namespace, or everywhere if that is empty.
+func grant(t *testing.T, c *harness.Cluster, namespace, role, user string) {
+	t.Helper()
+	name := metav1.ObjectMeta{Namespace: namespace, GenerateName: "e2e-dashboard-"}
+	subjects := []rbacv1.Subject{{Kind: rbacv1.UserKind, Name: user}}
+	roleRef := rbacv1.RoleRef{APIGroup: rbacv1.GroupName, Kind: "ClusterRole", Name: role}
+	if namespace != "" {
+		c.Must(c.Create(t.Context(), &rbacv1.RoleBinding{ObjectMeta: name, Subjects: subjects, RoleRef: roleRef}))
+		return
+	}
+	binding := &rbacv1.ClusterRoleBinding{ObjectMeta: name, Subjects: subjects, RoleRef: roleRef}
+	c.Must(c.Create(t.Context(), binding))
+	t.Cleanup(func() { c.Run("kubectl", "delete", "clusterrolebinding", binding.Name) })
+}
+
+// openDashboardAs runs `memlane dashboard` with a user's kubeconfig until the test ends, and returns its address.
+func openDashboardAs(t *testing.T, c *harness.Cluster, user string) string {
+	t.Helper()
+	config, err := clientcmd.LoadFromFile(c.Kubeconfig)
+	c.Must(err)
+	c.Must(clientcmd.ResolveLocalPaths(config))
+	for _, credentials := range config.AuthInfos {
+		credentials.Impersonate = user
+	}
+	kubeconfig := filepath.Join(t.TempDir(), "kubeconfig")
+	c.Must(clientcmd.WriteToFile(*config, kubeconfig))
+
+	command := exec.CommandContext(t.Context(), c.Path("bin/memlane"), "dashboard", "--no-browser", "--kubeconfig", kubeconfig)
+	command.Stderr = t.Output()
+	output, err := command.StdoutPipe()
+	c.Must(err)
+	c.Must(command.Start())
+	t.Cleanup(func() { _ = command.Wait() })
+	for lines := bufio.NewScanner(output); lines.Scan(); {
+		if strings.Contains(lines.Text(), "#token=") {
+			return strings.TrimSpace(lines.Text())
+		}
+	}
+	t.Fatalf("memlane dashboard printed no address for %s", user)
+	return ""
+}
