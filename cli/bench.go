@@ -10,7 +10,7 @@ func newBenchCommand() *cobra.Command {
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
 	}
-	cmd.AddCommand(newBenchDashboardCommand(), newBenchEngineCommand(), newBenchGatewayCommand())
+	cmd.AddCommand(newBenchDashboardCommand(), newBenchEngineCommand(), newBenchGatewayCommand(), newBenchTunerCommand())
 	for name := range pythonBenchmarks {
 		cmd.AddCommand(newPythonBenchmarkCommand(name))
 	}

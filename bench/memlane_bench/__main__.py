@@ -10,6 +10,7 @@ from .bulk import command as bulk
 from .gateway import command as gateway
 from .ipc import command as ipc
 from .telemetry import command as telemetry
+from .tuner import command as tuner
 
 BENCHMARKS = {
     "bulk": bulk,
@@ -18,6 +19,7 @@ BENCHMARKS = {
     "ipc": ipc,
     "prefetch": prefetch,
     "telemetry": telemetry,
+    "tuner": tuner,
 }
 
 
