@@ -13,8 +13,12 @@ C_TOOL_VERSIONS := cmake=4.4.4 pkgconf=2.5.1 dlpack=1.3
 
 # Cargo packages whose binary of the same name goes into bin/.
 RUST_PROGRAMS := memlane-sidecar memlane-bench-chain memlane-bench-engine memlane-bench-ipc memlane-bench-prefetch
-RUST_PACKAGES := $(RUST_PROGRAMS:%=--package %) --package memlane-offload
-SUITES := rust loom dsa gpu go python c preload web torch install guest e2e
+# Naming the Python SDK gives crates the features that they have there, so they are compiled once.
+# iceoryx2 would change those features, so its benchmark is built apart.
+WITH_SDK_FEATURES := --package memlane-python \
+	$(addprefix --package ,$(filter-out memlane-bench-ipc,$(RUST_PROGRAMS)))
+# install is last, because it rebuilds the Python SDK for another interpreter.
+SUITES := rust gpu loom dsa go python c preload web torch guest e2e install
 LINTERS := rust go generated python web shell helm
 
 VENV := .venv/bin
@@ -44,7 +48,7 @@ export CGO_ENABLED := 0
 .DELETE_ON_ERROR:
 # Cargo and Go each use every core already, and the suites share the hugepage pool.
 .NOTPARALLEL:
-.PHONY: build programs cli web browser sdk demo bench-docs test lint format generate lock clean \
+.PHONY: build programs cli web browser sdk demo bench-docs test lint lint-tools format generate lock clean \
 	install-c images envoy cluster-tools e2e e2e-bench \
 	$(SUITES:%=test-%) $(LINTERS:%=lint-%)
 
@@ -53,7 +57,8 @@ export CGO_ENABLED := 0
 build: programs cli sdk .venv/.bench
 
 programs: bin/libmemlane_preload.so
-	cargo build --release --locked $(RUST_PACKAGES)
+	cargo build --release --locked $(WITH_SDK_FEATURES) --bins
+	cargo build --release --locked --package memlane-bench-ipc --package memlane-offload
 	install -D -t bin $(RUST_PROGRAMS:%=$(CARGO_TARGET_DIR)/release/%) $(CARGO_TARGET_DIR)/release/libmemlane_offload.so
 
 # It links to no C library, so that it loads beside any. The compiler must add no call of its own.
@@ -187,7 +192,7 @@ e2e-bench:
 # QEMU and the guest's kernel are Debian's packages, and the guest runs this machine's binaries.
 ifneq ($(and $(filter x86_64,$(shell uname -m)),$(shell grep -sx ID=debian /etc/os-release)),)
 test-guest: programs $(GUEST_TOOLS)/vmlinuz
-	cargo build --release --locked $(RUST_PACKAGES) --package memlane-guest
+	cargo build --release --locked $(WITH_SDK_FEATURES) --package memlane-guest --bin memlane-guest
 	e2e/guest/run $(GUEST_TOOLS) bin/memlane-sidecar $(CARGO_TARGET_DIR)/release/memlane-guest
 else
 test-guest:
@@ -199,9 +204,14 @@ endif
 lint:
 	@.ci/each $(LINTERS:%=lint-%)
 
+lint-tools: .venv/.dev $(GOLANGCI_LINT) $(if $(shell command -v npm),$(WEB_MODULES)) \
+	$(if $(shell command -v micromamba),$(HELM))
+
+# In a directory of its own, it holds no lock that a build waits for.
 lint-rust: .venv/.created
 	cargo fmt --all --check
-	PYO3_PYTHON="$(CURDIR)/$(VENV)/python" cargo clippy --locked --workspace --all-targets -- -D warnings
+	PYO3_PYTHON="$(CURDIR)/$(VENV)/python" cargo clippy --locked --workspace --all-targets \
+		--target-dir $(CARGO_TARGET_DIR)/lint -- -D warnings
 
 lint-go: $(GOLANGCI_LINT)
 	GOFLAGS=-trimpath $(GOLANGCI_LINT) run
