@@ -33,10 +33,12 @@ impl Meter {
 
     /// A call from the network starts now. It is timed for its replica, even if not counted here.
     pub(super) fn forwarded(telemetry: &Telemetry) -> Self {
-        let mut meter = Self::default();
-        meter.start = telemetry.start(Party::Client(Mode::Async), || Stamp::NONE);
-        meter.start.stamp = Stamp::new(now(), 1);
-        meter
+        let mut start = telemetry.start(Party::Client(Mode::Async), || Stamp::NONE);
+        start.stamp = Stamp::new(now(), 1);
+        Self {
+            start,
+            ..Self::default()
+        }
     }
 
     pub(super) fn set_mode(&mut self, mode: Mode) {
