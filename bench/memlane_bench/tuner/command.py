@@ -20,7 +20,6 @@ EXAMPLES = """examples:
   memlane bench tuner --check
   memlane bench tuner --workloads stream"""
 
-TURN_SECONDS = 0.16
 Findings = tuple[list[Row], list[str]]
 
 
@@ -55,7 +54,7 @@ def run(options: argparse.Namespace) -> int:
 
 
 def judge(rig: Rig, tuned: measure.Tuned, scale: float) -> Findings:
-    workload, seconds = rig.workload, TURN_SECONDS * scale
+    workload, seconds = rig.workload, rig.workload.turn_seconds * scale
     if workload.claim == "changes nothing":
         outcomes = [decision["outcome"] for decision in tuned.decisions]
         judged = sum(outcome in ("Kept", "NoGain", "RolledBack") for outcome in outcomes)
@@ -68,12 +67,13 @@ def judge(rig: Rig, tuned: measure.Tuned, scale: float) -> Findings:
     rig.pin({})
     finalists = measure.search_exhaustively(rig, seconds) if searched else []
     # Measured afresh, because whatever wins a search has also been lucky in it.
-    rivals = [tuned.settings, {}, workload.start, *finalists]
-    rounds = max(1, round(measure.FINAL_ROUNDS * scale))
-    ours, defaults, start, *others = measure.race(rig, rivals, rounds, 2 * seconds)
+    rivals = [tuned.settings, tuned.settings, {}, workload.start, *finalists]
+    rounds = max(1, round(measure.FINAL_SECONDS / workload.turn_seconds * scale))
+    ours, again, defaults, start, *others = measure.race(rig, rivals, rounds, seconds)
     unit = "µs of CPU" if workload.objective == "cpu" else "µs"
     found = [
         Row("a call, tuned", 1e6 * statistics.median(ours), unit),
+        Row("noise: tuned cost over itself", measure.ratio(ours, again), "x"),
         Row("last change after", tuned.seconds, "s", Target("under", measure.LIMIT_SECONDS)),
         Row(
             "gain over the defaults",

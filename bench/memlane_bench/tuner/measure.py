@@ -1,5 +1,6 @@
 """Lets the tuner work, and then judges its choice by the client's own clock."""
 
+import random
 import statistics
 import time
 from collections.abc import Sequence
@@ -11,7 +12,8 @@ from .workloads import Settings
 
 LIMIT_SECONDS = 120
 FINALISTS = 3
-FINAL_ROUNDS = 9
+FINAL_SECONDS = 4.0
+"""For each rival, in many short turns: a shared machine changes speed within a second."""
 
 
 @dataclass(frozen=True)
@@ -42,25 +44,26 @@ def let_tune(rig: Rig, limit: float) -> Tuned:
 
 
 def race(rig: Rig, rivals: Sequence[Settings], rounds: int, seconds: float) -> list[list[float]]:
-    """Each rival's cost in each round. They take turns, in an order that reverses each round."""
+    """Each rival's cost in each round. They take turns, in an order that changes each round."""
     costs: list[list[float]] = [[] for _ in rivals]
-    order = list(range(len(rivals)))
+    order, shuffler = list(range(len(rivals))), random.Random(0)
     for _ in range(rounds):
+        shuffler.shuffle(order)
         for index in order:
             rig.pin(rivals[index])
             costs[index].append(rig.turn(seconds / 4, seconds))
-        order.reverse()
     return costs
 
 
 def search_exhaustively(rig: Rig, seconds: float) -> list[Settings]:
     """Measures the whole grid, then its better third again and again, down to a few finalists."""
-    rivals, rounds = rig.workload.grid(), 1
+    rivals = rig.workload.grid()
+    rounds = 1 if rig.workload.streamed else 4
     while len(rivals) > FINALISTS:
         costs = [statistics.median(each) for each in race(rig, rivals, rounds, seconds)]
         ranked = sorted(range(len(rivals)), key=costs.__getitem__)
         rivals = [rivals[index] for index in ranked[: max(FINALISTS, len(rivals) // 3)]]
-        rounds += 1
+        rounds *= 2
     return rivals
 
 

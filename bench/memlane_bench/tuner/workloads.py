@@ -24,6 +24,11 @@ class Workload:
     start: Settings = field(default_factory=dict)
     """What the tuner is told that it has tuned before."""
 
+    @property
+    def turn_seconds(self) -> float:
+        """Long enough for some twenty calls."""
+        return 0.16 if self.streamed else 0.04
+
     def grid(self) -> list[Settings]:
         """Every combination of the settings that can matter to this traffic on a CPU."""
         axes = [_WAITS]
