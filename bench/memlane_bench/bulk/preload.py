@@ -35,17 +35,23 @@ for turn in range(4):
 print(digest.hexdigest())
 """
 
-# Prints the median time of one call, once a process that can earn the engine has it.
+# The C library's own function and the preloaded one take turns, a loop each, on the same buffers.
+# The first round earns the engine, and a loop's first call finds the cache as its rival left it.
 LOOP_SCRIPT = """
 import ctypes, statistics, sys, time
-function, size, turns = getattr(ctypes.CDLL(None), sys.argv[1]), int(sys.argv[2]), int(sys.argv[3])
+name, size, rounds = sys.argv[1], int(sys.argv[2]), int(sys.argv[3])
 first, second = ((ctypes.c_char * size).from_buffer(bytearray(b"x") * size) for _ in range(2))
-arguments, times = (first, 7 if sys.argv[1] == "memset" else second, ctypes.c_size_t(size)), []
-for turn in range(2 * turns):
-    started = time.perf_counter()
-    function(*arguments)
-    times.append(time.perf_counter() - started)
-print(statistics.median(times[turns:]))
+arguments = first, 7 if name == "memset" else second, ctypes.c_size_t(size)
+rivals = [(getattr(ctypes.CDLL(library), name), []) for library in ("libc.so.6", None)]
+for turn in range(1 + rounds):
+    for function, times in rivals:
+        for call in range(6):
+            started = time.perf_counter()
+            function(*arguments)
+            if turn and call:
+                times.append(time.perf_counter() - started)
+plain, preloaded = (statistics.median(times) for _, times in rivals)
+print(plain / preloaded)
 """
 
 Environment = Mapping[str, str]
@@ -96,12 +102,9 @@ def _slowdown(command: Sequence[str], rounds: int, plain: Environment, env: Envi
     return 100 * (ratio - 1)
 
 
-def _speedup(function: str, size: int, scale: float, plain: Environment, env: Environment) -> float:
-    command = [sys.executable, "-c", LOOP_SCRIPT, function, str(size), str(max(int(25 * scale), 2))]
-    return _ratio(
-        max(int(3 * scale), 1),
-        lambda: float(_run(command, plain)[1]),
-        lambda: float(_run(command, env)[1]),
+def _speedup(function: str, size: int, rounds: int, env: Environment) -> float:
+    return float(
+        _run([sys.executable, "-c", LOOP_SCRIPT, function, str(size), str(rounds)], env)[1]
     )
 
 
@@ -128,5 +131,5 @@ def measure(scale: float) -> list[Row]:
             ("memcmp", "preload, static", static, None),
         ]:
             name = f"{label}: loop of {size // MIB} MiB {function}, faster by"
-            rows.append(Row(name, _speedup(function, size, scale, plain, environment), "x", target))
+            rows.append(Row(name, _speedup(function, size, rounds, environment), "x", target))
     return rows

@@ -10,8 +10,8 @@ use memlane_engine::{EngineChoice, EngineKind, Op, Options, Outcome, Report};
 
 use crate::{Call, Link, Operation, policy};
 
-/// An overlapping move goes in pieces no longer than its distance. Shorter ones than this are the
-/// C library's, whatever the gate says.
+/// No call is cut into shorter pieces, whatever the gate says: between threads, or because it
+/// overlaps itself.
 const SHORTEST_PIECE: usize = 64 << 10;
 
 pub struct Offloader {
@@ -76,7 +76,12 @@ impl Offloader {
     pub unsafe fn run(&self, call: &mut Call) -> bool {
         let (operation, size, started) = (call.operation, call.size, Instant::now());
         let options = if !call.restrained {
-            (self.settings()).copy_options(self.attachment.engine(), size, true)
+            let mut settings = self.settings();
+            if size <= SHORTEST_PIECE {
+                // A worker would wake to find nothing left.
+                settings.copy_threads = Some(1);
+            }
+            settings.copy_options(self.attachment.engine(), size, true)
         } else if operation != Operation::Memcmp && size >= self.streams_from.load(Relaxed) {
             // On these terms the engine takes no lock and allocates nothing.
             Options {
