@@ -119,7 +119,8 @@ func (s *step) isResting() bool {
 	left := s.Search.ResumeTime.Sub(s.Now)
 	// Traffic that never settles must not be on trial for ever, so this wait grows too.
 	mayWake := rest-left >= min(rest/15, 30*time.Minute)
-	if !s.Profile.isEnough() || left > 0 && !(mayWake && s.Profile.differsFrom(s.Traffic)) {
+	isOver := left <= 0 || mayWake && s.Profile.differsFrom(s.Traffic)
+	if !isOver || !s.Profile.isEnough() {
 		return true
 	}
 	s.Search.ResumeTime = nil
