@@ -21,6 +21,8 @@ type edge struct {
 	calls   float32
 	flows   []*telemetry.Traffic
 	servers []api.Ref
+	// byServer is whether the server counted it, whose engines are those of the replies.
+	byServer bool
 }
 
 // edges gathers flows into edges, without the names of workloads that the viewer may not see.
@@ -57,7 +59,7 @@ func (e *edges) add(workload telemetry.Name, traffic telemetry.FlowTraffic) {
 	}
 	key := edgeKey{from, api.Ref(flow.Service), flow.Path}
 	if e.byKey[key] == nil {
-		e.byKey[key] = &edge{edgeKey: key}
+		e.byKey[key] = &edge{edgeKey: key, byServer: flow.Served}
 	}
 	found := e.byKey[key]
 	found.calls, found.flows = found.calls+traffic.Traffic.Calls(), append(found.flows, traffic.Traffic)
@@ -116,6 +118,10 @@ func (e *edges) busiest(q query) ([]api.Edge, int) {
 			sum.Add(traffic)
 		}
 		slices.SortFunc(e.servers, compareRefs)
-		return api.Edge{From: e.from, Service: e.service, Servers: first(mostServers, e.servers), Path: e.path, Engine: sum.MainEngine(), Rates: ratesOfCalls(&sum)}
+		shown := api.Edge{From: e.from, Service: e.service, Servers: first(mostServers, e.servers), Path: e.path, Rates: ratesOfCalls(&sum)}
+		if !e.byServer {
+			shown.Engine = sum.MainEngine()
+		}
+		return shown
 	}), len(all)
 }
