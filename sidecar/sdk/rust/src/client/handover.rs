@@ -17,11 +17,15 @@ use super::core::Core;
 use super::graph::{Argument, Ticket};
 use super::routing::Replica;
 use crate::session::{Endpoint, Notice, Side, new_endpoint_id};
-use crate::transport::{BLOCK, Link, Parcel, State, TICK};
+use crate::transport::{BLOCK, Link, Parcel, State};
 use crate::{Deadline, Delivery, Patience, Result};
 
 /// How long a call waits for the first channel through the relay, before the client copies instead.
 const OPENING: Duration = Duration::from_secs(5);
+
+/// How long results for another service must stand still, with the quota full, before that is an
+/// error. It outlasts every step between a reply and its loan to the sidecar, `OPENING` included.
+const STANDSTILL: Duration = Duration::from_secs(10);
 
 /// Where the result of another client's call is left.
 #[derive(Default)]
@@ -84,17 +88,22 @@ impl Calls {
         if !listeners.is_empty() {
             self.watched -= listeners.len();
             self.to_wake.append(listeners);
-            self.chains.handing_over_until = Some(Deadline::after(2 * TICK));
+            self.expect_room();
         }
+    }
+
+    /// Gives results that are on their way to another service time to free their room.
+    pub(super) fn expect_room(&mut self) {
+        self.chains.handing_over_until = Some(Deadline::after(STANDSTILL));
     }
 
     /// Whether room for replies is about to come without the application's help. While it is, a
     /// service that runs ahead of the one that it feeds is made to wait, rather than to fail.
     pub(super) fn is_handing_over(&mut self, links: &[Link<Replica>]) -> bool {
-        let until = &mut self.chains.handing_over_until;
         if links.iter().any(|link| link.outbound.is_lending()) {
-            *until = Some(Deadline::after(2 * TICK));
+            self.expect_room();
         }
+        let until = self.chains.handing_over_until;
         until.is_some_and(|until| !until.has_passed())
     }
 
@@ -107,6 +116,7 @@ impl Calls {
         self.flush_pack(links);
         self.slots[key].chain.listeners.push(listener.clone());
         self.watched += 1;
+        self.expect_room();
         true
     }
 

@@ -243,6 +243,8 @@ impl Role for Calls {
                 if let Some(key) = replica.open_call(number) {
                     self.slots[key].stalled = true;
                     self.chains.has_stalled |= self.slots[key].call.keep;
+                    // The reply that is in its way may not have come yet.
+                    self.expect_room();
                 }
             }
             Incoming::Signal(Signal::Done, number) => self.heard_done(replica, number)?,
