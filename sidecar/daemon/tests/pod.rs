@@ -4,6 +4,7 @@ mod support;
 
 use std::fs;
 use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
+use std::os::unix::process::CommandExt;
 use std::path::Path;
 
 use rustix::process::{Pid, Signal};
@@ -195,4 +196,44 @@ fn a_nodes_policies_are_taken_however_large_they_are() {
         sidecar.admin.request("PUT", "/v1/policies/pods", &body),
         (200, json!([]))
     );
+}
+
+#[test]
+fn only_the_gateways_user_reaches_the_bridge() {
+    if !is_root() {
+        return;
+    }
+    let host = tempfile::tempdir().unwrap();
+    fs::set_permissions(host.path(), fs::Permissions::from_mode(0o755)).unwrap();
+    let [socket, admin, state, http, peer] = [
+        "app/memlane.sock",
+        "admin/admin.sock",
+        "state",
+        "bridge/http.sock",
+        "bridge/peer.sock",
+    ]
+    .map(|path| host.path().join(path).display().to_string());
+    let _sidecar = Sidecar::start(&[
+        &format!("--user={USER}"),
+        &format!("--gateway-uid={}", USER + 1),
+        &format!("--socket={socket}"),
+        &format!("--admin-socket={admin}"),
+        &format!("--state-dir={state}"),
+        &format!("--http-socket={http}"),
+        &format!("--peer-socket={peer}"),
+    ]);
+    let status = |uid: u32, socket: &str, path: &str| {
+        let mut curl = std::process::Command::new("curl");
+        curl.args(["-qs", "-o/dev/null", "-w%{http_code}", "--noproxy", "*"]);
+        curl.args(["--unix-socket", socket, &format!("http://bridge{path}")]);
+        curl.args((path != "/healthz").then_some("-XPOST"));
+        String::from_utf8(curl.uid(uid).output().unwrap().stdout).unwrap()
+    };
+    for socket in [&http, &peer] {
+        let answers = [USER + 1, USER + 2, 0].map(|uid| status(uid, socket, "/healthz"));
+        assert_eq!(answers, ["204", "000", "000"]);
+    }
+    // Even with local identity, the gateway must say whom it calls for, and cannot call as a node.
+    assert_eq!(status(USER + 1, &http, "/v1/default/a/b"), "401");
+    assert_eq!(status(USER + 1, &http, "/peer/v1/call"), "404");
 }

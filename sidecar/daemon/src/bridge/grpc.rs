@@ -64,7 +64,13 @@ async fn call(
         metadata: (pairs.map(|(name, value)| (name.to_string(), text(value)))).collect(),
         deadline: deadline(headers::single(&head.headers, "grpc-timeout")?)?,
     };
-    call.make(context, Form::Grpc, intake).await
+    match call.make(context, Form::Grpc, intake).await {
+        Err(Refusal::Upload(Trouble::Long)) => {
+            let why = "the call has a second message, and only unary methods are bridged";
+            Err(Error::new(ErrorKind::UnknownOperation, why).into())
+        }
+        outcome => outcome,
+    }
 }
 
 /// Whether a header is the application's own, and not one of HTTP, gRPC or a proxy.
@@ -155,9 +161,7 @@ fn status(refusal: &Refusal) -> u16 {
     match refusal {
         Refusal::Unauthenticated(_) => UNAUTHENTICATED,
         Refusal::Upload(Trouble::Stalled) => DEADLINE_EXCEEDED,
-        Refusal::Upload(Trouble::Short) => INVALID_ARGUMENT,
-        // A second message: the method is a streaming one.
-        Refusal::Upload(Trouble::Long) => UNIMPLEMENTED,
+        Refusal::Upload(_) => INVALID_ARGUMENT,
         Refusal::Busy(_) => RESOURCE_EXHAUSTED,
         Refusal::Call(error) => match error.code {
             ErrorKind::InvalidPayload => INVALID_ARGUMENT,

@@ -104,7 +104,8 @@ fn deadline(all: &HeaderMap) -> Result<Deadline, Refusal> {
 
 fn respond(asked: &HeaderMap, reply: &Message) -> Response<Outflow> {
     let accepted = asked.get(ACCEPT).and_then(|types| types.to_str().ok());
-    let only_json = accepted.is_some_and(|types| Form::of(types) == Form::Json);
+    let only_json =
+        accepted.is_some_and(|types| !types.contains(',') && Form::of(types) == Form::Json);
     let mut response = forms::respond(reply, only_json);
     let all = response.headers_mut();
     let delivery = HeaderValue::from_static(reply.path().delivery.name());

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use hyper::body::Incoming;
 use hyper::service::service_fn;
-use hyper::{Method, Request, Response, StatusCode};
+use hyper::{Method, Request, Response, StatusCode, Version};
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use hyper_util::server::conn::auto;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
@@ -18,7 +18,7 @@ use tokio::sync::Semaphore;
 use tokio::time::{Sleep, sleep};
 
 use super::intake::BUFFER_BYTES;
-use super::outflow::Outflow;
+use super::outflow::{DOWNLOAD_STALL, Outflow};
 use super::{Context, grpc, http, peer};
 
 const CONNECTIONS: usize = 4096;
@@ -26,8 +26,6 @@ const STREAMS_PER_CONNECTION: u32 = 1024;
 /// What one gRPC call, and one connection, may have on the heap. Calls that wait for room hold
 /// their windows, so the connection's is large enough for the others to go on.
 const WINDOWS: (u32, u32) = (1 << 20, 64 << 20);
-/// A reader that takes nothing for this long loses its connection, which frees its reply.
-const DOWNLOAD_STALL: Duration = Duration::from_secs(60);
 
 /// Whom a socket is for.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -94,17 +92,20 @@ async fn answer(
     request: Request<Incoming>,
 ) -> Result<Response<Outflow>, Infallible> {
     let is_own_user = context.is_local && uid == context.users[0];
-    Ok(
-        if request.method() == Method::GET && request.uri().path() == "/healthz" {
-            Outflow::default().respond(StatusCode::NO_CONTENT)
-        } else if door == Door::Peers {
-            peer::answer(&context, request).await
-        } else if grpc::is_call(request.headers()) {
-            grpc::answer(&context, is_own_user, request).await
-        } else {
-            http::answer(&context, is_own_user, request).await
-        },
-    )
+    let is_multiplexed = request.version() == Version::HTTP_2;
+    let response = if request.method() == Method::GET && request.uri().path() == "/healthz" {
+        Outflow::default().respond(StatusCode::NO_CONTENT)
+    } else if door == Door::Peers {
+        peer::answer(&context, request).await
+    } else if grpc::is_call(request.headers()) {
+        grpc::answer(&context, is_own_user, request).await
+    } else {
+        http::answer(&context, is_own_user, request).await
+    };
+    Ok(response.map(|body| match is_multiplexed {
+        true => body.detached(DOWNLOAD_STALL),
+        false => body,
+    }))
 }
 
 /// A stream whose writes fail once they have been blocked for [`DOWNLOAD_STALL`].

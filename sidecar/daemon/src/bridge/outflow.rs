@@ -4,15 +4,20 @@ use std::collections::VecDeque;
 use std::io;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
+use std::time::Duration;
 
-use futures_util::Stream;
+use futures_util::{Stream, stream};
+use http_body_util::BodyExt;
 use hyper::body::{Body, Bytes, Frame, SizeHint};
 use hyper::{HeaderMap, Response, StatusCode};
 use memlane::View;
 use memlane::transport::Parcel;
+use tokio::sync::mpsc;
 
 /// The connection asks for the next piece only once the last is nearly written.
 const PIECE_BYTES: usize = 1 << 20;
+/// A reader that takes nothing for this long loses its reply, which frees the memory.
+pub const DOWNLOAD_STALL: Duration = Duration::from_secs(60);
 
 type Batches = Pin<Box<dyn Stream<Item = io::Result<Vec<Bytes>>> + Send>>;
 
@@ -41,6 +46,35 @@ impl Outflow {
     pub fn with_trailers(self, trailers: HeaderMap) -> Self {
         let trailers = Some(trailers);
         Self { trailers, ..self }
+    }
+
+    /// The same body, as copies of one piece at a time. An HTTP/2 reader can stall one stream of a
+    /// live connection, which would keep whatever piece it had been given for ever.
+    pub fn detached(mut self, stall: Duration) -> Self {
+        if self.is_end_stream() {
+            return self;
+        }
+        let (trailers, (sender, pieces)) = (self.trailers.take(), mpsc::channel(1));
+        let copier = tokio::spawn(async move {
+            while let Some(frame) = self.frame().await {
+                let copy = Bytes::copy_from_slice(&frame?.into_data().unwrap_or_default());
+                let sent = sender.send_timeout(vec![copy], stall).await;
+                sent.map_err(|_| io::ErrorKind::TimedOut)?;
+            }
+            io::Result::Ok(())
+        });
+        let batches =
+            stream::try_unfold((pieces, copier), async |(mut pieces, copier)| match pieces
+                .recv()
+                .await
+            {
+                Some(batch) => Ok(Some((batch, (pieces, copier)))),
+                None => copier.await?.map(|()| None),
+            });
+        Self {
+            trailers,
+            ..Self::streamed(batches)
+        }
     }
 
     pub fn respond(self, status: StatusCode) -> Response<Self> {
@@ -115,4 +149,23 @@ pub fn of_extents(parcel: &Parcel) -> impl Iterator<Item = Bytes> {
         }
     }
     (1..parcel.parts()).map(|part| Bytes::from_owner(Owner(parcel.clone(), part)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_detached_body_lets_go_of_its_memory_when_its_reader_stalls() {
+        let memory = Bytes::from(vec![7; 8 * PIECE_BYTES]);
+        let whole = Outflow::of([memory.clone()]).detached(DOWNLOAD_STALL);
+        assert!(whole.collect().await.unwrap().to_bytes() == memory);
+
+        let mut stalled = Outflow::of([memory.clone()]).detached(Duration::from_millis(1));
+        let _kept = stalled.frame().await;
+        while !memory.is_unique() {
+            tokio::time::sleep(Duration::from_millis(1)).await;
+        }
+        assert!(stalled.collect().await.is_err());
+    }
 }

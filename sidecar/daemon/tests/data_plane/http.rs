@@ -163,3 +163,19 @@ fn hanging_up_cancels_the_call() {
     drop(post);
     eventually("the handler hears", || request.responder().is_cancelled());
 }
+
+#[test]
+fn a_reply_waits_for_the_room_that_a_slow_download_holds() {
+    let rig = rig("memory: {quota: 8Mi}");
+    let server = rig.bind();
+    let posts = [1, 2].map(|seed| {
+        let post = Post::announce(&rig, 0, "");
+        server.receive().unwrap().reply(pattern(6 * MIB, seed));
+        (post, seed)
+    });
+    // An SDK's client that is blocked on such a call is told to give up within this time.
+    std::thread::sleep(std::time::Duration::from_secs(1));
+    for (mut post, seed) in posts {
+        assert!(post.answer() == (200, pattern(6 * MIB, seed)));
+    }
+}

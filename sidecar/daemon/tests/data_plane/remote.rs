@@ -1,7 +1,7 @@
 //! Calls between two sidecars, each joined straight to the other's peer socket.
 
 use std::io::{Read, Write};
-use std::os::unix::net::UnixListener;
+use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, AtomicI64, Ordering::Relaxed};
@@ -330,4 +330,39 @@ fn the_callers_quota_holds_on_both_nodes() {
 
     drop((kept, client, server));
     nodes.here.sidecar.await_status("/pool/usedBytes", 0);
+}
+
+#[test]
+fn a_call_that_a_node_cannot_read_is_refused_with_the_reason() {
+    let nodes = Nodes::start();
+    let record =
+        |bytes: &[u8]| [&u32::try_from(bytes.len()).unwrap().to_le_bytes(), bytes].concat();
+    let preamble = |protocol, pod| {
+        let caller = json!({"namespace": "default", "workload": "w", "pod": pod});
+        let all = json!({"protocol": protocol, "service": "default/echo", "caller": caller, "quotaBytes": 1});
+        record(all.to_string().as_bytes())
+    };
+    for (body, reason) in [
+        (preamble(99, "p"), "protocol 99"),
+        (preamble(1, "\n"), "not a valid name"),
+        (record(b"?"), "could not read"),
+        (
+            [preamble(1, "p"), record(&[1; 20])].concat(),
+            "middle of a field",
+        ),
+        (preamble(1, "p"), "ended before"),
+    ] {
+        let mut stream = UnixStream::connect(nodes.sockets.path().join("there")).unwrap();
+        let head = format!(
+            "POST /peer/v1/call HTTP/1.0\r\ncontent-length: {}\r\n\r\n",
+            body.len()
+        );
+        stream
+            .write_all(&[head.as_bytes(), &body].concat())
+            .unwrap();
+        let mut answer = Vec::new();
+        stream.read_to_end(&mut answer).unwrap();
+        let answer = String::from_utf8_lossy(&answer);
+        assert!(answer.contains(reason), "{answer}");
+    }
 }

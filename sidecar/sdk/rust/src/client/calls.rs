@@ -93,6 +93,8 @@ pub(super) struct Calls {
     pub(super) obstacle: Option<Error>,
     /// The last obstacle that the sidecar said is not worth waiting out.
     pub(super) barred: Option<Error>,
+    /// Whether replies are dropped without the caller's help, so that room is worth waiting for.
+    pub(super) replies_drain: bool,
     /// Why this client can make no more calls.
     pub(super) ended: Option<Error>,
     pub(super) slots: Slab<Slot>,
@@ -127,6 +129,7 @@ impl Calls {
             replica_timeout,
             obstacle: None,
             barred: None,
+            replies_drain: false,
             ended: None,
             slots: Slab::new(),
             outbox: VecDeque::new(),
@@ -345,7 +348,8 @@ impl Calls {
             self.await_arguments(key, links);
         }
         let slot = &mut self.slots[key];
-        if let (true, Stage::Sent(channel, number)) = (blocked && slot.stalled, slot.stage) {
+        let is_stuck = blocked && slot.stalled && !self.replies_drain;
+        if let (true, Stage::Sent(channel, number)) = (is_stuck, slot.stage) {
             slot.stalled = false;
             signal(links, channel, Signal::Awaiting, number);
         }

@@ -49,7 +49,9 @@ impl Proxy {
             chaining: crate::Chaining::default(),
         };
         let session = Session::start(&address.socket, engine, telemetry, Some(Box::new(dial)))?;
-        Core::open_in(session, &address).map(Self)
+        let core = Core::open_in(session, &address)?;
+        core.hub.update(|state| state.role.replies_drain = true);
+        Ok(Self(core))
     }
 
     /// Where its requests' blocks must come from.
