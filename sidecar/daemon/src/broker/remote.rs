@@ -79,7 +79,8 @@ impl Broker {
         origin: Origin,
     ) -> Result<(), Fault> {
         let mut refusal = None;
-        for server in self.serving(service) {
+        // A replica that is still presenting has been told that it is registered, so it counts.
+        for (_, server) in self.serving(service) {
             match self.admit(service, caller, server) {
                 Ok(_) => return Ok(()),
                 Err(fault) => refusal = Some(fault),
@@ -111,7 +112,8 @@ impl Broker {
 
     /// Whether a channel to the bridge is still the way for its client's calls.
     pub(super) fn still_leaves(&self, channel: &Channel) -> bool {
-        self.serving(&channel.service).next().is_none()
+        let mut replicas = self.serving(&channel.service);
+        replicas.all(|(process, _)| self.is_presenting(process))
             && self.may_leave(&channel.service, &channel.info.caller, None)
     }
 
@@ -205,13 +207,13 @@ impl Broker {
     }
 
     /// The replicas here that take new calls.
-    fn serving(&self, service: &Qualified) -> impl Iterator<Item = &Identity> {
+    fn serving(&self, service: &Qualified) -> impl Iterator<Item = (ProcessId, &Identity)> {
         let serves = move |(key, endpoint): (&EndpointKey, &super::Endpoint)| {
             let takes_calls = matches!(endpoint.role, Role::Replica { draining: false })
-                && endpoint.service == *service
-                && !self.is_presenting(key.0);
-            takes_calls.then(|| self.member(key.0)).flatten()
+                && endpoint.service == *service;
+            let member = self.member(key.0).filter(|_| takes_calls)?;
+            Some((key.0, &member.identity))
         };
-        (self.endpoints.iter().filter_map(serves)).map(|member| &member.identity)
+        self.endpoints.iter().filter_map(serves)
     }
 }

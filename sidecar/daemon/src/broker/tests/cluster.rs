@@ -60,3 +60,15 @@ fn a_pods_own_policy_overrides_its_workloads() {
         .edit_policies(rig.now, |policies| policies.pods.insert(pod, own));
     assert_eq!(rig.pair("home/client").channel.delivery, Delivery::Isolated);
 }
+
+#[test]
+fn a_replica_is_worth_waiting_for_as_soon_as_it_is_registered() {
+    let mut rig = Rig::new();
+    let service = Qualified::new("home", "svc").unwrap();
+    let caller = Identity::new("home", "http", "http", "");
+    let origin = crate::broker::Origin::Gateway;
+    assert!(rig.broker.prospect(&service, &caller, origin).is_err());
+    let presenting = rig.arrive("home/server");
+    rig.broker.serve(presenting, REPLICA, "svc", rig.now);
+    assert_eq!(rig.broker.prospect(&service, &caller, origin), Ok(()));
+}
