@@ -123,15 +123,16 @@ func checkServices(status *admin.Status) (results []checkResult) {
 	for _, service := range status.Services {
 		name := service.Namespace + "/" + service.Name
 		isRemote := func(channel admin.ChannelStatus) bool { return channel.Service == name && channel.Delivery == "remote" }
-		if len(service.Replicas) == 0 && slices.ContainsFunc(status.Channels, isRemote) {
+		switch {
+		case len(service.Replicas) == 0 && slices.ContainsFunc(status.Channels, isRemote):
 			results = append(results, found(warned,
 				fmt.Sprintf("%s has %s here, whose calls go to another node", name, count(service.Clients, "client")),
 				"for shared memory, run a replica on this node")...)
-		} else if len(service.Replicas) == 0 {
+		case len(service.Replicas) == 0:
 			results = append(results, found(warned,
 				fmt.Sprintf("%s has %s and no replica", name, count(service.Clients, "client")),
 				"start its server, or check the name")...)
-		} else if service.RefusedClients > 0 {
+		case service.RefusedClients > 0:
 			results = append(results, found(warned,
 				fmt.Sprintf("%s refuses %s", name, count(service.RefusedClients, "client")),
 				"the client's error says why; a caller from another namespace needs `allow` in the server's policy")...)

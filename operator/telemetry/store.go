@@ -85,11 +85,12 @@ func (s *Store) Add(node string, export *metricspb.MetricsData, now time.Time) {
 		s.senders[node] = &sender{}
 	}
 	from := s.senders[node]
-	if from.latest == nil {
+	switch {
+	case from.latest == nil:
 		from.base = read
-	} else if now.Before(from.newest) {
+	case now.Before(from.newest):
 		return
-	} else {
+	default:
 		s.series -= from.latest.series
 	}
 	from.latest, from.newest = read, now

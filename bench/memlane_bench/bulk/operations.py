@@ -23,7 +23,7 @@ def measure(scale: float) -> list[Row]:
         memory=f"{8 * size + (64 << 20)}", policy={"memory": {"quota": "64Gi"}}
     ) as node:
         bulk = memlane.Bulk(socket=node.socket)
-        a, b, c = (np.frombuffer(bulk.buffer(size), np.uint8) for _ in range(3))
+        a, b, c = (np.asarray(memoryview(bulk.buffer(size))) for _ in range(3))
         a[:] = np.frombuffer(np.random.default_rng(0).bytes(size), np.uint8)
         return [*_throughput(bulk, a, b, c), *_hazards(bulk, a, b), *_sidecar(bulk, a)]
 

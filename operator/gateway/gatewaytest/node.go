@@ -27,9 +27,10 @@ import (
 )
 
 const (
-	// Audience is the one that these gateways take, and Host the name in their certificates.
+	// Audience is the one that these gateways take.
 	Audience = "memlane"
-	Host     = "memlane-gateway.memlane-system.svc"
+	// Host is the name in their certificates.
+	Host = "memlane-gateway.memlane-system.svc"
 	// Envoy is where the Makefile puts it, from the repository's root.
 	Envoy = ".tools/envoy/envoy/_bin/envoy"
 

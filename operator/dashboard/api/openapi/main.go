@@ -8,6 +8,7 @@ import (
 	"os"
 	"reflect"
 	"regexp"
+	"slices"
 	"strings"
 
 	"github.com/invopop/jsonschema"
@@ -122,9 +123,8 @@ func policySpec() (object, error) {
 // plain keeps of a CRD's schema what describes a type. The API server checks the rest.
 func plain(schema object) object {
 	kept := maps.Clone(schema)
-	maps.DeleteFunc(kept, func(key string, _ any) bool {
-		return !strings.Contains(" type description enum required items properties additionalProperties ", " "+key+" ")
-	})
+	describing := []string{"type", "description", "enum", "required", "items", "properties", "additionalProperties"}
+	maps.DeleteFunc(kept, func(key string, _ any) bool { return !slices.Contains(describing, key) })
 	if value, isText := schema["default"].(string); isText {
 		kept["description"] = fmt.Sprintf("%s The default is `%s`.", kept["description"], value)
 	}

@@ -66,6 +66,10 @@ fn bad_request(problem: impl ToString) -> Refusal {
 }
 
 impl Admin {
+    #[expect(
+        clippy::too_many_arguments,
+        reason = "the API reaches each part of the sidecar"
+    )]
     pub fn new(
         node: SharedNode,
         bridge: Arc<bridge::Context>,

@@ -18,7 +18,7 @@ fn chunks_are_whole_as_they_are_yielded_in_every_mode() {
         let (server, client) = (bind(rig), rig.connect());
         std::thread::scope(|scope| {
             scope.spawn(|| {
-                client.call("early", &pattern(LEN, 0)).unwrap();
+                client.call("early", pattern(LEN, 0)).unwrap();
                 client
                     .submit("early", pattern(LEN, 1))
                     .unwrap()

@@ -1,6 +1,6 @@
 import os
 from collections.abc import Generator, Mapping, Sequence
-from typing import Any, Final, Literal, Self, TypeAlias, final
+from typing import Any, Final, Literal, Self, TypeAlias, final, type_check_only
 
 from numpy.typing import DTypeLike, NDArray
 from typing_extensions import disjoint_base
@@ -283,6 +283,7 @@ class Region:
     def writable(self) -> bool: ...
     def __len__(self) -> int: ...
     def __getitem__(self, part: slice, /) -> Region: ...
+    @type_check_only
     def __buffer__(self, flags: int, /) -> memoryview: ...
 
 @final
@@ -323,6 +324,7 @@ class Bulk:
 class CacheSlot:
     def wait(self, timeout: float | None) -> bool: ...
     def state(self) -> tuple[str, str | None]: ...
+    @type_check_only
     def __buffer__(self, flags: int, /) -> memoryview: ...
 
 @final

@@ -163,7 +163,7 @@ def test_a_forked_child_reads_entries_and_is_told_to_make_its_own(shared_rig):
 
 @pytest.mark.parametrize("order", "CF")
 def test_an_entry_is_a_read_only_copy_until_it_is_invalidated(cache, order):
-    array = np.arange(60, dtype="datetime64[s]").reshape((3, 20), order=order)
+    array = np.arange(60).astype("datetime64[s]").reshape((3, 20), order=order)
     assert cache.weak_access(array) is None
     entry = cache.access(array)
     copy = entry.wait()
