@@ -148,11 +148,13 @@ impl Stepper {
     fn start_chunks(&mut self) {
         while let Some(Piece::Chunk(id, op, _)) = self.pending.next_piece(Self::CHUNK) {
             match op {
-                // SAFETY: the chunk may write its destinations, which lie in the twin's memory.
                 Op::Copy { dst, len, .. }
                 | Op::Fill { dst, len, .. }
                 | Op::SwapBytes { dst, len, .. }
-                | Op::Dualcast { dst2: dst, len, .. } => unsafe { dst.write_bytes(0xee, len) },
+                | Op::Dualcast { dst2: dst, len, .. } => {
+                    // SAFETY: the chunk may write its destinations, which lie in the twin's memory.
+                    unsafe { dst.write_bytes(0xee, len) }
+                }
                 _ => {}
             }
             self.running.push_back((id, op));
