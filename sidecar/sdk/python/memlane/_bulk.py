@@ -1,6 +1,5 @@
 """Asynchronous operations on memory, which stays usable while they run."""
 
-import asyncio
 import copy
 import operator
 import os
@@ -138,4 +137,6 @@ def _pattern(pattern: int | bytes) -> bytes:
 
 
 async def result_in_thread(operation: Operation) -> Any:
+    import asyncio  # Whoever awaits has paid for it already, and others need not.
+
     return operation.result() if operation.done() else await asyncio.to_thread(operation.result)
