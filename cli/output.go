@@ -41,3 +41,11 @@ func writeJSON(w io.Writer, value any) error {
 	encoder.SetIndent("", "  ")
 	return encoder.Encode(value)
 }
+
+// write prints a command's result: object as JSON, or else its report.
+func (f *outputFormat) write(cmd *cobra.Command, object any, r *report) error {
+	if *f == outputJSON {
+		return writeJSON(cmd.OutOrStdout(), object)
+	}
+	return r.print(cmd.OutOrStdout())
+}

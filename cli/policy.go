@@ -62,17 +62,20 @@ func runOnStore(cmd *cobra.Command, work func(policyStore, *report, []string) (a
 		}
 		var r report
 		object, err := work(store, &r, args)
-		switch {
-		case err != nil && c != nil:
-			return c.explain(err)
-		case err != nil:
-			return err
-		case *output == outputJSON:
-			return writeJSON(cmd.OutOrStdout(), object)
+		if err != nil {
+			return explainIn(c, err)
 		}
-		return r.print(cmd.OutOrStdout())
+		return output.write(cmd, object, &r)
 	}
 	return where
+}
+
+// explainIn adds the cluster's remedy to err, unless the command ran locally and c is nil.
+func explainIn(c *cluster, err error) error {
+	if c == nil {
+		return err
+	}
+	return c.explain(err)
 }
 
 func newPolicyListCommand() *cobra.Command {

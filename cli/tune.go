@@ -69,15 +69,10 @@ keep the best by itself, set autotune.mode=apply with "memlane policy set".`,
 		} else if err == nil {
 			w.suggest(&r)
 		}
-		switch {
-		case err != nil && c != nil:
-			return c.explain(err)
-		case err != nil:
-			return err
-		case *output == outputJSON:
-			return writeJSON(cmd.OutOrStdout(), w)
+		if err != nil {
+			return explainIn(c, err)
 		}
-		return r.print(cmd.OutOrStdout())
+		return output.write(cmd, w, &r)
 	}
 	return cmd
 }
