@@ -52,7 +52,10 @@ describe.concurrent("against memlane up", () => {
     expect,
     open,
   }) => {
-    const page = await open(node.address, "/policies/default/camera");
+    const page = await open(node.address, "/workloads/default/camera");
+    // A change is a difference between two reports, so the first must be in before anything changes.
+    await page.getByRole("row", { name: /^Offload threshold .* Default/i }).waitFor();
+    await go(page, "/policies/default/camera");
     await steer(page, expect, observe);
     await region(page, "Governs").getByRole("link").click();
     await page.getByRole("row", { name: "Offload threshold 64Ki Policy" }).waitFor();
