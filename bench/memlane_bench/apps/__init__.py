@@ -1,0 +1,1 @@
+"""`memlane bench run`: five whole applications, through memlane and through its peers."""
