@@ -30,12 +30,16 @@ def bench(*arguments):
     return subprocess.run(command, capture_output=True, text=True, check=False)
 
 
+def segments():
+    return {*Path("/dev/shm").glob("memlane-bench-*"), *Path("/dev/shm").glob("*.zenoh")}
+
+
 def timing(name, seconds, path=None):
     return Timing("sync", name, 120 * MIB, "pages", 1, seconds, seconds, 1 / seconds, 1, path)
 
 
 def test_every_case_and_transport_runs_and_leaves_nothing_behind():
-    before = set(Path("/dev/shm").glob("memlane-bench-*"))
+    before = segments()
     result = bench(*TINY, "--sizes", "64B,2MiB", "-o", "json")
     assert result.returncode == 0, result.stdout + result.stderr
     report = json.loads(result.stdout)
@@ -48,7 +52,7 @@ def test_every_case_and_transport_runs_and_leaves_nothing_behind():
     assert copies == [1, 0, 1]
     assert rows["isolated", "memlane"]["path"]["delivery"] == "isolated"
     assert len(report["steady_states"]) == 4
-    assert set(Path("/dev/shm").glob("memlane-bench-*")) <= before
+    assert segments() <= before
 
 
 def test_check_fails_when_it_has_nothing_to_judge():

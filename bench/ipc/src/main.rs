@@ -1,9 +1,11 @@
-//! The Rust rows of `memlane bench ipc`: 64-byte calls through memlane and iceoryx2, and the
-//! engine's bare copy. The driver in `bench/memlane_bench/ipc` starts this program and commands it.
+//! The Rust rows of `memlane bench ipc`: 64-byte calls through memlane and iceoryx2, shmipc, and
+//! the engine's bare copy. The driver in `bench/memlane_bench/ipc` starts this program and commands it.
 
 mod bare_copy;
 mod iceoryx;
 mod lane;
+mod request;
+mod shmipc;
 mod stamp;
 mod worker;
 
@@ -31,6 +33,11 @@ fn run(arguments: &[&str]) -> Result<()> {
         ["client", "iceoryx2", directory, "64"] => {
             worker::obey(iceoryx::Caller::connect(Path::new(directory))?)
         }
+        ["server", "shmipc", directory, size] => shmipc::serve(Path::new(directory), size.parse()?),
+        ["client", "shmipc", directory, size] => worker::obey(shmipc::Caller::connect(
+            Path::new(directory),
+            size.parse()?,
+        )?),
         ["copy", size] => worker::obey(bare_copy::BareCopy::new(size.parse()?)?),
         _ => Err("this program is a part of `memlane bench ipc`; run that".into()),
     }

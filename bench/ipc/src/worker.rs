@@ -7,6 +7,7 @@ use std::{process, thread};
 use serde::{Deserialize, Serialize};
 
 use crate::Result;
+use crate::request::Reading;
 
 const MAX_CALLS: usize = 200_000;
 
@@ -14,6 +15,9 @@ const MAX_CALLS: usize = 200_000;
 pub trait Subject {
     /// Carries `stamp` once, and returns whether it arrived.
     fn call(&mut self, stamp: u64) -> Result<bool>;
+
+    /// Takes what the server is to read from now on, where there is a choice.
+    fn read(&mut self, _reading: Reading) {}
 
     /// How a request travels, where there is more than one way.
     fn path(&mut self) -> Result<Option<Path>> {
@@ -38,6 +42,7 @@ enum Command {
     Turn {
         seconds: f64,
         calls: usize,
+        reading: Reading,
     },
 }
 
@@ -50,7 +55,12 @@ pub fn obey(mut subject: impl Subject) -> Result<()> {
         match serde_json::from_str(&line?)? {
             Command::Samples => answer(&latencies)?,
             Command::Path => answer(&subject.path()?)?,
-            Command::Turn { seconds, calls } => {
+            Command::Turn {
+                seconds,
+                calls,
+                reading,
+            } => {
+                subject.read(reading);
                 latencies.clear();
                 let started = Instant::now();
                 let end = started + Duration::try_from_secs_f64(seconds)?;

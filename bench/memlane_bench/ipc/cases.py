@@ -74,7 +74,7 @@ def _isolated(settings: Settings, results: Results) -> None:
 
 CASES = {
     "sync": Case(
-        "A private array, Python, sync",
+        "A private array, sync, in Python (shmipc in Rust)",
         (64, 4 * KIB, MIB, 24 * MIB, 120 * MIB, 500_000_000),
         _sync,
     ),

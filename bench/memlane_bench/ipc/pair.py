@@ -12,7 +12,7 @@ from typing import Any
 
 from memlane.demo.processes import Child, ChildError
 
-from ..transports.base import Endpoint, Transport
+from ..transports.base import Endpoint, Peer, Transport
 from .worker import Turn
 
 RUST_WORKER = "memlane-bench-ipc"
@@ -53,7 +53,8 @@ class Pair:
 
 
 @contextmanager
-def open_pair(transport: Transport, size: int, rust: bool = False) -> Iterator[Pair]:
+def open_pair(transport: Peer, size: int, rust: bool = False) -> Iterator[Pair]:
+    rust = rust or not isinstance(transport, Transport)
     program = (
         [rust_program(RUST_WORKER)] if rust else [sys.executable, "-m", f"{__package__}.worker"]
     )

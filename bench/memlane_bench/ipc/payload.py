@@ -6,6 +6,7 @@ stale, short or partly copied request gives a wrong reply.
 """
 
 import struct
+from collections.abc import Callable
 
 import numpy as np
 
@@ -77,11 +78,11 @@ def check(reply: bytes | memoryview, expected: int) -> None:
 class Request:
     """A private array of random bytes, and the reply that each stamping of it must get."""
 
-    def __init__(self, size: int) -> None:
+    def __init__(self, size: int, keep: Callable[[Array], Array] = np.asarray) -> None:
         words = np.random.default_rng(size).integers(0, 1 << 64, size // WORD.size, np.uint64)
-        self.array: Array = words.view(np.uint8)
-        self._view = self.array.data
         words[_ROVING_OFFSET // WORD.size :: PAGE // WORD.size] = 0
+        self.array = keep(words.view(np.uint8))
+        self._view = self.array.data
         self._stamp = 0
         write_stamp(self._view, self._stamp)
         self._pages = _sum_pages(self._view)

@@ -20,7 +20,7 @@ import numpy as np
 from memlane.demo.processes import announce_ready, answer
 
 from ..transports import TRANSPORTS
-from ..transports.base import Connection, Endpoint
+from ..transports.base import Connection, Endpoint, Transport
 from ..transports.memlane import OPERATION, MemlaneConnection
 from . import payload
 
@@ -57,7 +57,7 @@ class Client:
     def run(self, turn: Turn) -> float:
         loops = {"sync": self._sync, "in-place": self._in_place, "pipelined": self._pipelined}
         while turn.mode != "in-place" and len(self._requests) < turn.sources:
-            self._requests.append(payload.Request(self._size))
+            self._requests.append(payload.Request(self._size, self._connection.private))
         self._mode = turn.mode
         started = time.perf_counter()
         loops[turn.mode](turn)
@@ -131,6 +131,7 @@ class Client:
 
 def main(role: str, name: str, directory: str, size: str) -> None:
     transport, endpoint = TRANSPORTS[name], Endpoint(Path(directory), int(size))
+    assert isinstance(transport, Transport)
     if role == "server":
         transport.serve(endpoint, payload.digest, announce_ready)
         return

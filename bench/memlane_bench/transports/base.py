@@ -42,13 +42,17 @@ class Connection(ABC):
     def call(self, request: Array) -> bytes | memoryview:
         """Sends an array and returns the reply, which need last only until the next call."""
 
+    def private(self, contents: Array) -> Array:
+        """The private array to keep `contents` in, for a transport that takes only some kinds."""
+        return contents
+
     def path(self, request: Array) -> dict[str, Any] | None:
         """How such a request travels, for a transport that has more than one way."""
         return None
 
 
-class Transport(ABC):
-    """A way to make calls. Each method runs in a different process and imports what it needs."""
+class Peer:
+    """A way to make calls. Unless it is a `Transport`, its client and server are in bench/ipc."""
 
     name: str
     package: str | None = None
@@ -58,6 +62,10 @@ class Transport(ABC):
     def host(self, endpoint: Endpoint) -> Iterator[Host]:
         """Runs in the driver, around the client and server. Those are killed, so clean up here."""
         yield Host()
+
+
+class Transport(Peer, ABC):
+    """A peer in Python. Each method runs in a different process and imports what it needs."""
 
     @abstractmethod
     def serve(self, endpoint: Endpoint, handler: Handler, ready: Callable[[], None]) -> None:

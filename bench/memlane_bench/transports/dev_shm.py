@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from . import pipes
 from .base import REPLY_BYTES, Array, Connection, Endpoint, Handler, Host, Transport
 
 DEV_SHM = Path("/dev/shm")
-PIPES = ("requests", "replies")
 
 
 class DevShm(Transport):
@@ -17,8 +17,7 @@ class DevShm(Transport):
 
     @contextmanager
     def host(self, endpoint: Endpoint) -> Iterator[Host]:
-        for pipe in PIPES:
-            os.mkfifo(endpoint.directory / pipe)
+        pipes.make(endpoint)
         region = DEV_SHM / endpoint.directory.name
         with region.open("xb") as file:
             try:
@@ -51,6 +50,4 @@ class DevShmConnection(Connection):
 def _attach(endpoint: Endpoint) -> tuple[memoryview, int, int]:
     with (DEV_SHM / endpoint.directory.name).open("r+b") as file:
         region = mmap.mmap(file.fileno(), endpoint.size, mmap.MAP_SHARED | mmap.MAP_POPULATE)
-    # Opened for both directions, a FIFO does not wait for its other end.
-    requests, replies = (os.open(endpoint.directory / pipe, os.O_RDWR) for pipe in PIPES)
-    return memoryview(region), requests, replies
+    return memoryview(region), *pipes.attach(endpoint)
