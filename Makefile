@@ -339,7 +339,7 @@ cluster-tools: .tools/cluster/images/pause.tar
 	touch $@
 
 .venv/.bench: bench/pyproject.toml $(CONSTRAINTS) | .venv/.created $(UV)
-	$(PIP_INSTALL) --python .venv --build-constraints $(CONSTRAINTS) --editable "bench[peers]"
+	$(PIP_INSTALL) --python .venv --build-constraints $(CONSTRAINTS) --editable "bench[apps,peers]"
 	touch $@
 
 .venv/.dev: .ci/requirements.in .venv/.sdk .venv/.bench
@@ -361,7 +361,7 @@ $(GUEST_TOOLS)/vmlinuz: e2e/guest/fetch-tools
 # Keeps the pins that still fit; `make lock UPGRADE=--upgrade` takes the newest of everything.
 lock: $(UV)
 	$(UV) pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate $(UPGRADE) \
-		--output-file $(CONSTRAINTS) .ci/requirements.in bench/pyproject.toml pyproject.toml --extra demo --extra peers
+		--output-file $(CONSTRAINTS) .ci/requirements.in bench/pyproject.toml pyproject.toml --all-extras
 
 clean:
 	rm -rf bin dist .venv .tools web/node_modules web/static/dist $(CARGO_TARGET_DIR) sidecar/sdk/python/memlane/*.so

@@ -6,6 +6,8 @@ import sys
 from memlane.demo.processes import unwind_on_signals
 
 from . import chain, prefetch
+from .apps import command as apps
+from .apps import remote
 from .bulk import command as bulk
 from .gateway import command as gateway
 from .ipc import command as ipc
@@ -18,6 +20,8 @@ BENCHMARKS = {
     "gateway": gateway,
     "ipc": ipc,
     "prefetch": prefetch,
+    "run": apps,
+    "serve": remote,
     "telemetry": telemetry,
     "tuner": tuner,
 }

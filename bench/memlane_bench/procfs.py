@@ -2,7 +2,9 @@
 
 import os
 import platform
+from collections import defaultdict
 from collections.abc import Iterable
+from contextlib import suppress
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -20,6 +22,33 @@ def unshared_bytes(pids: Iterable[int]) -> int:
     """Resident memory, with program text and libraries, and without shared memory or hugepages."""
     statuses = (_fields(f"/proc/{pid}/status") for pid in pids)
     return sum(_bytes(status["RssAnon"]) + _bytes(status["RssFile"]) for status in statuses)
+
+
+def peak_bytes(pid: int) -> tuple[int, int]:
+    """The peak of its private memory, and the shared memory and hugepages that it now maps."""
+    status = _fields(f"/proc/{pid}/status")
+    peak, text, shared = (_bytes(status[key]) for key in ("VmHWM", "RssFile", "RssShmem"))
+    return peak - text - shared, shared + _bytes(status.get("HugetlbPages", "0"))
+
+
+def with_descendants(roots: Iterable[int]) -> list[int]:
+    children = defaultdict(list)
+    for entry in filter(str.isdigit, os.listdir("/proc")):
+        with suppress(OSError, IndexError):
+            after_name = Path(f"/proc/{entry}/stat").read_bytes().rpartition(b")")[2].split()
+            children[int(after_name[1])].append(int(entry))
+    family = list(roots)
+    for pid in family:
+        family += children.pop(pid, [])
+    return family
+
+
+def threads(pids: Iterable[int]) -> list[int]:
+    found: list[int] = []
+    for pid in pids:
+        with suppress(OSError):
+            found += map(int, os.listdir(f"/proc/{pid}/task"))
+    return found
 
 
 def describe_machine(packages: Iterable[str]) -> dict[str, Any]:

@@ -1,23 +1,20 @@
 """The command line of `memlane bench ipc`."""
 
 import argparse
-import math
 import re
 import sys
-from collections.abc import Callable, Collection
 from importlib import metadata
-from typing import TypeVar
 
 from memlane.demo import text
 
 from .. import procfs
+from ..arguments import list_of, one_of, positive
 from ..transports import TRANSPORTS
 from . import cases, payload, targets
 from .measure import Settings
 from .report import Report
 from .results import Results
 
-T = TypeVar("T")
 _MAX_SIZE = 1 << 30
 _READINGS = ("pages", "all")
 _RENDERERS = {"table": Report.as_table, "json": Report.as_json, "markdown": Report.as_markdown}
@@ -37,24 +34,24 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     ):
         parser.add_argument(
             flag,
-            type=_list_of(_one_of(choices)),
+            type=list_of(one_of(choices)),
             default=list(choices),
             metavar="LIST",
             help=f"{what} (default: {','.join(choices)})",
         )
     parser.add_argument(
         "--sizes",
-        type=_list_of(_size),
+        type=list_of(_size),
         default=[],
         metavar="LIST",
         help="such as 64B,1MiB,500MB (default: each case's own; rust is always 64B)",
     )
     parser.add_argument(
-        "--rounds", type=_positive(int), default=5, metavar="N", help="turns per row (default: 5)"
+        "--rounds", type=positive(int), default=5, metavar="N", help="turns per row (default: 5)"
     )
     parser.add_argument(
         "--turn-seconds",
-        type=_positive(float),
+        type=positive(float),
         default=0.25,
         metavar="S",
         help="the least length of a turn (default: 0.25)",
@@ -98,28 +95,6 @@ def run(options: argparse.Namespace) -> int:
 def _fail(reason: str) -> int:
     print(f"memlane bench ipc: {reason}", file=sys.stderr)
     return 1
-
-
-def _list_of(parse: Callable[[str], T]) -> Callable[[str], list[T]]:
-    return lambda items: list(dict.fromkeys(parse(item.strip()) for item in items.split(",")))
-
-
-def _one_of(choices: Collection[str]) -> Callable[[str], str]:
-    def parse(item: str) -> str:
-        if item not in choices:
-            raise argparse.ArgumentTypeError(f"{item!r} is not one of {', '.join(choices)}")
-        return item
-
-    return parse
-
-
-def _positive(kind: Callable[[str], float]) -> Callable[[str], float]:
-    def number(item: str) -> float:
-        if not 0 < (value := kind(item)) < math.inf:
-            raise argparse.ArgumentTypeError(f"{item!r} must be above zero, and finite")
-        return value
-
-    return number
 
 
 def _size(item: str) -> int:

@@ -8,6 +8,7 @@ import ctypes
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 from .base import REPLY_BYTES, Array, Connection, Endpoint, Handler, Host, Transport
@@ -19,11 +20,8 @@ class Iceoryx2(Transport):
 
     @contextmanager
     def host(self, endpoint: Endpoint) -> Iterator[Host]:
-        try:
+        with removing_segments(endpoint.directory):
             yield Host()
-        finally:
-            for segment in DEV_SHM.glob(f"{endpoint.directory.name}*"):
-                segment.unlink()
 
     def serve(self, endpoint: Endpoint, handler: Handler, ready: Callable[[], None]) -> None:
         _node, service = _open(endpoint)
@@ -66,30 +64,51 @@ def _payload_type(name: str, size: int) -> type:
 
 
 def _open(endpoint: Endpoint) -> tuple[Any, Any]:
+    node = create_node(endpoint.directory)
+    return node, open_service(node, "bench", endpoint.size, REPLY_BYTES, depth=1)
+
+
+@contextmanager
+def removing_segments(directory: Path) -> Iterator[None]:
+    """Removes what the nodes of `directory` leave in /dev/shm when they are killed."""
+    try:
+        yield
+    finally:
+        for segment in DEV_SHM.glob(f"{directory.name}*"):
+            segment.unlink()
+
+
+def create_node(directory: Path) -> Any:
     import iceoryx2 as iox
 
     iox.set_log_level(iox.LogLevel.Error)
     config = iox.config.default()
-    config.global_cfg.root_path = iox.Path.new(str(endpoint.directory))
-    config.global_cfg.prefix = iox.FileName.new(endpoint.directory.name)
-    node = (
+    config.global_cfg.root_path = iox.Path.new(str(directory))
+    config.global_cfg.prefix = iox.FileName.new(directory.name)
+    return (
         iox.NodeBuilder.new()
         .config(config)
         .signal_handling_mode(iox.SignalHandlingMode.Disabled)
         .create(iox.ServiceType.Ipc)
     )
-    service = (
-        node.service_builder(iox.ServiceName.new("bench"))
+
+
+def open_service(node: Any, name: str, request_bytes: int, reply_bytes: int, depth: int) -> Any:
+    """For one server, and one client with at most `depth` calls unanswered."""
+    import iceoryx2 as iox
+
+    return (
+        node.service_builder(iox.ServiceName.new(name))
         .request_response(
-            _payload_type("Request", endpoint.size), _payload_type("Reply", REPLY_BYTES)
+            _payload_type("Request", request_bytes), _payload_type("Reply", reply_bytes)
         )
         .request_payload_alignment(iox.Alignment.new(64))
+        .response_payload_alignment(iox.Alignment.new(min(reply_bytes, 64)))
         # The smallest limits leave it the fewest connections to scan.
         .max_clients(1)
         .max_servers(1)
-        .max_active_requests_per_client(1)
+        .max_active_requests_per_client(depth)
         .max_loaned_requests(1)
         .max_response_buffer_size(1)
         .open_or_create()
     )
-    return node, service

@@ -1,0 +1,179 @@
+"""Times the cells of one workload under one load, in interleaved turns."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+import memlane
+from memlane.demo.processes import ChildError
+
+from . import cells, estimates
+from .job import Job
+from .processes import Worker
+from .results import Cell, Repeat, Stages, Status
+from .site import LocalSite, Site
+from .transports import TRANSPORTS
+from .transports.base import ASYNC_DEPTH
+from .usage import Meter, Usage
+
+# Tuned gRPC's heap goes on growing for the first few calls.
+FIRST_REHEARSALS = 4
+OFFLOAD_EVERYTHING = {"offloadThreshold": 1}
+
+
+@dataclass(frozen=True)
+class Venue:
+    here: LocalSite
+    """Has the clients' files."""
+    servers: Site
+    sidecar: memlane.Node | None
+    """None in a cluster, whose sidecar is the node's."""
+
+
+class Race:
+    """Every transport's processes are up at once. One that fails is recorded and left out."""
+
+    def __init__(self, venue: Venue, job: Job, entrants: Sequence[Cell]) -> None:
+        self._venue, self._job, self._cells = venue, job, entrants
+        self._clients: dict[str, list[Worker]] = {}
+        self._outputs: dict[str, list[int]] = {cell.name: [] for cell in entrants}
+
+    def run(self, repeats: int, requests: int, show: Callable[[str], None]) -> None:
+        """Fills the cells in. Each client sends `requests` in each turn."""
+        with ExitStack() as stack:
+            stack.callback(self._venue.servers.stop_servers)
+            show("starting")
+            self._start(stack)
+            for repeat in range(repeats):
+                show(f"repeat {repeat + 1} of {repeats}")
+                # Alternating the order keeps a drift in the machine's speed from favouring anyone.
+                for cell in self._cells[:: -1 if repeat % 2 else 1]:
+                    if cell.status == "ok":
+                        with self._recording_failure(cell.setting.transport), self._policy(cell):
+                            self._take_turn(cell, repeat, requests)
+        self._compare_outputs()
+        workload = self._job.open_workload()
+        for cell in self._running():
+            moved = workload.request.nbytes + workload.reply.nbytes
+            cell.summary = estimates.summarise(cell.repeats, moved)
+
+    def _running(self) -> list[Cell]:
+        return [cell for cell in self._cells if cell.status == "ok"]
+
+    def _transports(self) -> list[str]:
+        return list(dict.fromkeys(cell.setting.transport for cell in self._running()))
+
+    def _start(self, stack: ExitStack) -> None:
+        servers = self._venue.servers
+        for name in self._transports():
+            if TRANSPORTS[name].serves:
+                with self._recording_failure(name):
+                    servers.start(asdict(replace(self._job, transport=name)))
+        for name in self._transports():
+            with self._recording_failure(name):
+                address = servers.address(name) if TRANSPORTS[name].serves else ""
+                job = replace(
+                    self._job, transport=name, files=self._venue.here.files, address=address
+                )
+                self._clients[name] = [
+                    stack.enter_context(Worker("client", replace(job, index=index)))
+                    for index in range(job.clients)
+                ]
+        for name in self._transports():
+            with self._recording_failure(name):
+                self._results(name)
+
+    def _take_turn(self, cell: Cell, repeat: int, requests: int) -> None:
+        name, setting = cell.setting.transport, asdict(cell.setting)
+        clients, servers = self._clients[name], self._venue.servers
+        if not cell.repeats:
+            self._ask(name, "rehearse", setting, FIRST_REHEARSALS - 1)
+            self._ask(name, "take_paths")
+        # Others have had the caches since the last turn, and idle memory may have been given back.
+        self._ask(name, "rehearse", setting, 1 if cell.setting.mode == "sync" else ASYNC_DEPTH)
+        if self._took_its_path(cell):
+            sidecar = self._venue.sidecar if name == "memlane" else None
+            if TRANSPORTS[name].serves:
+                servers.start_meter(name)
+            meter = Meter([each.pid for each in (*clients, sidecar) if each])
+            try:
+                for index, client in enumerate(clients):
+                    first = (repeat * len(clients) + index) * requests
+                    client.send(["run", setting, list(range(first, first + requests))])
+                turns = self._results(name)
+            finally:
+                usage = meter.stop()
+            if TRANSPORTS[name].serves:
+                usage += Usage(**servers.stop_meter())
+            cell.repeats.append(_repeat(turns, usage))
+            self._outputs[cell.name] += [output for turn in turns for output in turn["outputs"]]
+            self._took_its_path(cell)
+        self._ask(name, "rest")
+
+    def _took_its_path(self, cell: Cell) -> bool:
+        """Marks the cell invalid if not."""
+        request_bytes, reply_bytes = self._job.frame_sizes()
+        larger = "request" if request_bytes >= reply_bytes else "reply"
+        for paths in self._ask(cell.setting.transport, "take_paths"):
+            for path in paths.get(larger, []):
+                cell.path = {key: value for key, value in path.items() if key != "fallback"}
+            if reason := cells.fallback(cell.setting, paths, larger):
+                _rule_out(cell, "invalid", reason)
+                return False
+        return True
+
+    def _compare_outputs(self) -> None:
+        """Every cell was sent the same requests. The first is in-process, if that took part."""
+        running = self._running()
+        for cell in running[1:]:
+            if self._outputs[cell.name] != self._outputs[running[0].name]:
+                _rule_out(cell, "failed", f"its output differs from that of {running[0].name}")
+
+    def _ask(self, transport: str, *command: object) -> list[Any]:
+        for client in self._clients[transport]:
+            client.send(command)
+        return self._results(transport)
+
+    def _results(self, transport: str) -> list[Any]:
+        server = self._venue.here.servers.get(transport)
+        return [client.result(server) for client in self._clients[transport]]
+
+    @contextmanager
+    def _policy(self, cell: Cell) -> Iterator[None]:
+        if cell.setting.role == "offload-baseline" and (sidecar := self._venue.sidecar):
+            sidecar.set_policy(OFFLOAD_EVERYTHING)
+            try:
+                yield
+            finally:
+                sidecar.set_policy({})
+        else:
+            yield
+
+    @contextmanager
+    def _recording_failure(self, transport: str) -> Iterator[None]:
+        try:
+            yield
+        except (ChildError, OSError, memlane.Error) as error:
+            for client in self._clients.pop(transport, []):
+                client.__exit__()
+            for cell in self._running():
+                if cell.setting.transport == transport:
+                    _rule_out(cell, "failed", str(error))
+
+
+def _rule_out(cell: Cell, status: Status, reason: str) -> None:
+    cell.status, cell.reason, cell.repeats = status, reason, []
+
+
+def _repeat(turns: Sequence[dict[str, Any]], usage: Usage) -> Repeat:
+    requests = [Stages(**stages) for turn in turns for stages in turn["stages"]]
+    seconds = max(turn["ended"] for turn in turns) - min(turn["started"] for turn in turns)
+    return Repeat(
+        throughput=len(requests) / seconds,
+        cpu_seconds=usage.cpu_seconds,
+        peak_memory_bytes=usage.private_bytes + usage.shared_bytes,
+        instructions=usage.instructions,
+        cache_misses=usage.cache_misses,
+        requests=requests,
+    )
