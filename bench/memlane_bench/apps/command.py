@@ -81,7 +81,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--service", default="bench", metavar="NAME", help="that --server serves")
     parser.add_argument("--dry-run", action="store_true", help="say what would run")
-    parser.add_argument("-o", "--output", choices=("table", "json"), default="table")
+    parser.add_argument("-o", "--output", choices=("json",), default="json")
     parser.add_argument("--check", action="store_true", help="fail if a target is missed")
 
 
@@ -111,7 +111,7 @@ def run(options: argparse.Namespace) -> int:
         result = measure(plan)
     except (RemoteError, memlane.Error) as error:
         return _fail(str(error))
-    print(results.dumps(result) if options.output == "json" else _table(result))
+    print(results.dumps(result))
     return _fail(reason) if (reason := shortfall(result, options.check)) else 0
 
 
@@ -129,12 +129,6 @@ def shortfall(run: Run, check: bool) -> str:
     if check and not all(judged):
         return f"missed {judged.count(False)} of {len(judged)} targets"
     return ""
-
-
-def _table(run: Run) -> str:
-    from ..reports import text
-
-    return text.render(run)
 
 
 def _fail(reason: str) -> int:

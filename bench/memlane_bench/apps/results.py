@@ -5,7 +5,7 @@ Times are in seconds and sizes in bytes.
 
 import json
 import types
-from dataclasses import asdict, dataclass, field, fields, is_dataclass
+from dataclasses import MISSING, Field, asdict, dataclass, field, fields, is_dataclass
 from pathlib import Path
 from typing import Any, Literal, Union, get_args, get_origin
 
@@ -166,7 +166,9 @@ def dumps(run: Run) -> str:
 
 
 def save(run: Run, path: Path) -> None:
-    path.write_text(dumps(run) + "\n")
+    partial = path.with_name(f".{path.name}.partial")
+    partial.write_text(dumps(run) + "\n")
+    partial.replace(path)
 
 
 def loads(text: str | bytes) -> Run:
@@ -189,14 +191,22 @@ def load(path: Path) -> Run:
         raise FormatError(f"cannot read {path}: {getattr(error, 'strerror', error)}") from None
 
 
+def _has_no_default(member: Field[Any]) -> bool:
+    return member.default is MISSING and member.default_factory is MISSING
+
+
 def _build(kind: Any, value: Any, where: str) -> Any:
-    """`value` as the annotation `kind`. Unknown keys are ignored, so that fields can be added."""
+    """`value` as the annotation `kind`.
+
+    So that fields can be added, unknown keys are ignored and a missing one takes its default.
+    """
     origin, arguments = get_origin(kind), get_args(kind)
     if origin in (Union, types.UnionType):
         return None if value is None else _build(arguments[0], value, where)
     if isinstance(kind, type) and is_dataclass(kind) and isinstance(value, dict):
+        needed = (f for f in fields(kind) if f.name in value or _has_no_default(f))
         return kind(
-            **{f.name: _build(f.type, value.get(f.name), f"{where}.{f.name}") for f in fields(kind)}
+            **{f.name: _build(f.type, value.get(f.name), f"{where}.{f.name}") for f in needed}
         )
     if origin is list and isinstance(value, list):
         return [_build(arguments[0], item, f"{where}[{i}]") for i, item in enumerate(value)]
