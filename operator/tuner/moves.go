@@ -27,6 +27,7 @@ type move struct {
 // candidate is where a move leads.
 type candidate struct {
 	settings v1alpha1.Settings
+	effect   string
 	reason   string
 	cost     float64
 }
@@ -42,7 +43,7 @@ func (m model) neighbours(from v1alpha1.Settings) []candidate {
 		settings := overlay(overlay(from, move.to), automatic(m.pinned))
 		if effect := m.effect(settings); !seen[effect] {
 			seen[effect] = true
-			candidates = append(candidates, candidate{settings, move.reason, m.cost(settings)})
+			candidates = append(candidates, candidate{settings, effect, move.reason, m.cost(settings)})
 		}
 	}
 	slices.SortStableFunc(candidates, func(a, b candidate) int { return cmp.Compare(a.cost, b.cost) })

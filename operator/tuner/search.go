@@ -40,23 +40,45 @@ func (s *step) search() {
 		s.enter(v1alpha1.TuningTrying, "waiting: "+s.Hold)
 		return
 	}
-	m := s.model()
-	s.markTried(m.effect(s.Settings))
-	for _, next := range m.neighbours(s.Settings) {
-		if len(s.Search.Tried) <= mostTrials && s.markTried(m.effect(next.settings)) {
-			s.startTrial(next)
-			return
-		}
+	if current := s.model().effect(s.Settings); !slices.Contains(s.Search.Tried, current) {
+		s.Search.Tried = append(s.Search.Tried, current)
 	}
-	s.rest()
+	fresh, postponed := s.untried()
+	if queue := append(fresh, postponed...); len(queue) > 0 {
+		s.startTrial(queue[0])
+	} else {
+		s.rest()
+	}
 }
 
-// markTried reports whether the search is new to this effect.
-func (s *step) markTried(effect string) bool {
-	if slices.Contains(s.Search.Tried, effect) {
+// untried lists the neighbours that have had no verdict, unless the search has used up its trials.
+func (s *step) untried() (fresh, postponed []candidate) {
+	if len(s.Search.Tried)+len(s.Search.Postponed) > mostTrials {
+		return nil, nil
+	}
+	for _, next := range s.model().neighbours(s.Settings) {
+		switch {
+		case slices.Contains(s.Search.Tried, next.effect):
+		case slices.Contains(s.Search.Postponed, next.effect):
+			postponed = append(postponed, next)
+		default:
+			fresh = append(fresh, next)
+		}
+	}
+	return fresh, postponed
+}
+
+// postpone sends the running trial to the back of the queue, once, and reports whether it did.
+// A small gain in much noise takes long to prove, and a large one may be waiting behind it.
+func (s *step) postpone() bool {
+	last := len(s.Search.Tried) - 1
+	if last < 0 || slices.Contains(s.Search.Postponed, s.Search.Tried[last]) || !s.Profile.isEnough() {
 		return false
 	}
-	s.Search.Tried = append(s.Search.Tried, effect)
+	if fresh, _ := s.untried(); len(fresh) == 0 {
+		return false
+	}
+	s.Search.Postponed, s.Search.Tried = append(s.Search.Postponed, s.Search.Tried[last]), s.Search.Tried[:last]
 	return true
 }
 
@@ -65,6 +87,7 @@ func (s *step) startTrial(next candidate) {
 	slice := min(max(seconds(10*s.Profile.total().meanLatency()), shortestSlice), longestSlice).Round(10 * time.Millisecond)
 	perPair := max(2*slice, time.Second, seconds(4*fewestArmCalls/s.Profile.rate()))
 	changes := changesBetween(s.Settings, next.settings)
+	s.Search.Tried = append(s.Search.Tried, next.effect)
 	s.Trial = &v1alpha1.Trial{
 		ID:       strconv.FormatInt(s.Now.Unix(), 36) + "-" + digest(next.settings, s.Search.Tried),
 		Settings: next.settings, Changes: changes, Reason: next.reason,
@@ -81,7 +104,10 @@ func (s *step) endTrial() bool {
 	c := compare(s.Samples, s.Objective, trial.Slice.Duration)
 	outcome, why := c.verdict(!s.Now.Before(trial.ExpiryTime.Time))
 	if outcome == undecided {
-		return false
+		if !c.isClose() || !s.postpone() {
+			return false
+		}
+		outcome, why = v1alpha1.OutcomeNoGain, DescribeEvidence(c.evidence())+"; too close to call, so other candidates go first"
 	}
 	evidence := c.evidence()
 	s.decide(outcome, trial.Changes, why, evidence)
@@ -99,7 +125,7 @@ func (s *step) endTrial() bool {
 }
 
 func (s *step) rest() {
-	s.Search.Tried = nil
+	s.Search.Tried, s.Search.Postponed = nil, nil
 	s.Search.Rests++
 	s.Search.ResumeTime = &metav1.Time{Time: s.Now.Add(restAfter(s.Search.Rests))}
 	s.Traffic = s.Profile.traffic()

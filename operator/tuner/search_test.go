@@ -2,6 +2,7 @@ package tuner
 
 import (
 	"maps"
+	"math"
 	"reflect"
 	"slices"
 	"strings"
@@ -54,6 +55,35 @@ func TestWorkloadsWhoseBestSettingsDifferEachFindTheirsFromBadOnes(t *testing.T)
 		if found < 17 {
 			t.Errorf("%s: only %d of 20 runs came within 10%% of the best in 120 samples", name, found)
 		}
+	}
+}
+
+func TestSmallGainsInMuchNoiseDoNotHoldUpALargeOne(t *testing.T) {
+	const runs = 30
+	var soon, retried int
+	for seed := range uint64(runs) {
+		// The model puts blocking last, and knows nothing of these gains.
+		w := newWorld(t, seed, v1alpha1.ObjectiveThroughput, mapped(calls(120*mebibyte, 10e-3, 10e-3)), nil)
+		w.noise, w.cost = 0.12, func(s settings) float64 {
+			return factors(map[string]float64{"polling.strategy=block": 0.6})(s) * math.Pow(0.95, float64(len(s)))
+		}
+		for range 80 {
+			w.tick()
+		}
+		if w.state.Settings["polling.strategy"] == "block" {
+			soon++
+		}
+		w.converge()
+		if len(w.decisions) > mostTrials {
+			t.Fatalf("a search of %d trials", len(w.decisions))
+		}
+		if i := slices.IndexFunc(w.decisions, func(d v1alpha1.Decision) bool { return strings.Contains(d.Message, "too close to call") }); i >= 0 &&
+			slices.ContainsFunc(w.decisions[i+1:], func(d v1alpha1.Decision) bool { return slices.Equal(d.Changes, w.decisions[i].Changes) }) {
+			retried++
+		}
+	}
+	if soon < runs*8/10 || retried < runs/2 {
+		t.Errorf("of %d runs, %d found the large gain in 80 samples, and %d tried a postponed candidate again", runs, soon, retried)
 	}
 }
 

@@ -75,6 +75,11 @@ func (c comparison) verdict(expired bool) (v1alpha1.Outcome, string) {
 	return undecided, ""
 }
 
+// isClose is whether the trial has run for a while, and no gain stands out from the noise.
+func (c comparison) isClose() bool {
+	return len(c.gains) >= 2*fewestPairs && c.gains.mean()-2*c.gains.standardError() < provenGain
+}
+
 // failsMore is whether the candidate has three standard deviations more than its share of the errors.
 func (c comparison) failsMore() bool {
 	control, candidate := c.total.Control, c.total.Candidate

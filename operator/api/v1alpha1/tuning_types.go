@@ -178,6 +178,10 @@ type Search struct {
 	// +listType=atomic
 	// +optional
 	Tried []string `json:"tried,omitempty"`
+	// Identifies those whose first trial was too close to call. They are tried again after the others.
+	// +listType=atomic
+	// +optional
+	Postponed []string `json:"postponed,omitempty"`
 	// How many searches in a row have ended. Each doubles the rest before the next.
 	// +optional
 	Rests int32 `json:"rests,omitempty"`

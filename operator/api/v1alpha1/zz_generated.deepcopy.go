@@ -488,6 +488,11 @@ func (in *Search) DeepCopyInto(out *Search) {
 		*out = make([]string, len(*in))
 		copy(*out, *in)
 	}
+	if in.Postponed != nil {
+		in, out := &in.Postponed, &out.Postponed
+		*out = make([]string, len(*in))
+		copy(*out, *in)
+	}
 	if in.ResumeTime != nil {
 		in, out := &in.ResumeTime, &out.ResumeTime
 		*out = (*in).DeepCopy()

@@ -622,6 +622,14 @@ spec:
                         search:
                           description: How far the search has come.
                           properties:
+                            postponed:
+                              description: Identifies those whose first trial was
+                                too close to call. They are tried again after the
+                                others.
+                              items:
+                                type: string
+                              type: array
+                              x-kubernetes-list-type: atomic
                             premise:
                               description: Identifies the policy's tunable fields,
                                 mode and objective, whose change starts the search
