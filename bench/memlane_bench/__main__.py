@@ -11,15 +11,19 @@ from .apps import remote
 from .bulk import command as bulk
 from .gateway import command as gateway
 from .ipc import command as ipc
+from .reports import command as report
+from .reports import compare
 from .telemetry import command as telemetry
 from .tuner import command as tuner
 
 BENCHMARKS = {
     "bulk": bulk,
     "chain": chain,
+    "compare": compare,
     "gateway": gateway,
     "ipc": ipc,
     "prefetch": prefetch,
+    "report": report,
     "run": apps,
     "serve": remote,
     "telemetry": telemetry,

@@ -8,7 +8,8 @@ from typing import get_args
 import memlane
 
 from .. import arguments
-from . import cells, results
+from ..reports import command as report
+from . import cells
 from .measure import Plan, measure
 from .remote import RemoteError
 from .results import Run, Subscription
@@ -81,7 +82,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--service", default="bench", metavar="NAME", help="that --server serves")
     parser.add_argument("--dry-run", action="store_true", help="say what would run")
-    parser.add_argument("-o", "--output", choices=("json",), default="json")
+    parser.add_argument("-o", "--output", choices=("table", "json", "markdown"), default="table")
     parser.add_argument("--check", action="store_true", help="fail if a target is missed")
 
 
@@ -111,7 +112,7 @@ def run(options: argparse.Namespace) -> int:
         result = measure(plan)
     except (RemoteError, memlane.Error) as error:
         return _fail(str(error))
-    print(results.dumps(result))
+    report.show(result, options.output)
     return _fail(reason) if (reason := shortfall(result, options.check)) else 0
 
 

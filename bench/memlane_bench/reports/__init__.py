@@ -1,0 +1,1 @@
+"""Shows the results of `memlane bench run`, and compares two of them."""
