@@ -48,19 +48,3 @@ func (c *Client) SetPodPolicies(ctx context.Context, policies []PodPolicy) ([]Re
 func (c *Client) SetRemoteServices(ctx context.Context, services []RemoteService) error {
 	return c.put(ctx, "/v1/remote-services", RemoteServices{Services: append([]RemoteService{}, services...)}, nil)
 }
-
-func (c *Client) put(ctx context.Context, path string, body, answer any) error {
-	text, err := json.Marshal(body)
-	if err != nil {
-		return err
-	}
-	response, err := c.open(ctx, http.MethodPut, path, text)
-	if err != nil {
-		return err
-	}
-	defer response.Body.Close()
-	if answer == nil {
-		return nil
-	}
-	return json.NewDecoder(response.Body).Decode(answer)
-}

@@ -93,6 +93,23 @@ func send[T any](ctx context.Context, c *Client, method, path string, body []byt
 	return answer, nil
 }
 
+// put sends body as JSON, and decodes the answer unless that is nil.
+func (c *Client) put(ctx context.Context, path string, body, answer any) error {
+	text, err := json.Marshal(body)
+	if err != nil {
+		return err
+	}
+	response, err := c.open(ctx, http.MethodPut, path, text)
+	if err != nil {
+		return err
+	}
+	defer response.Body.Close()
+	if answer == nil {
+		return nil
+	}
+	return json.NewDecoder(response.Body).Decode(answer)
+}
+
 // open returns a successful response, whose body the caller closes.
 func (c *Client) open(ctx context.Context, method, path string, body []byte) (*http.Response, error) {
 	request, err := http.NewRequestWithContext(ctx, method, "http://sidecar"+path, bytes.NewReader(body))

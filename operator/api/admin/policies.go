@@ -25,3 +25,8 @@ func (c *Client) Policies(ctx context.Context) (Response[PolicyList], error) {
 func (c *Client) ReplacePolicy(ctx context.Context, owner PolicyOwner, document []byte) (Response[Policy], error) {
 	return send[Policy](ctx, c, http.MethodPut, owner.path(), document)
 }
+
+// CheckPolicy answers as ReplacePolicy would, and changes nothing.
+func (c *Client) CheckPolicy(ctx context.Context, document []byte) (Response[Policy], error) {
+	return send[Policy](ctx, c, http.MethodPost, "/v1/policies/check", document)
+}

@@ -2,7 +2,6 @@ package admin
 
 import (
 	"context"
-	"encoding/json"
 	"io"
 	"net/http"
 )
@@ -19,20 +18,4 @@ func (c *Client) Metrics(ctx context.Context) ([]byte, error) {
 		return nil, c.explain(err)
 	}
 	return body, nil
-}
-
-// Tuning returns the tuned settings and trials that the sidecar has.
-func (c *Client) Tuning(ctx context.Context) (Response[Tuning], error) {
-	return call[Tuning](ctx, c, http.MethodGet, "/v1/tuning")
-}
-
-// SetTuning replaces every workload's tuned settings and trial. It returns the workloads whose entry
-// was refused, which keep what they had. A trial's expiry must be in UTC.
-func (c *Client) SetTuning(ctx context.Context, tuning Tuning) ([]RefusedTuning, error) {
-	body, err := json.Marshal(tuning)
-	if err != nil {
-		return nil, err
-	}
-	refused, err := send[[]RefusedTuning](ctx, c, http.MethodPut, "/v1/tuning", body)
-	return refused.Value, err
 }

@@ -1,11 +1,26 @@
 package admin
 
 import (
+	"context"
 	"encoding/json"
 	"errors"
+	"net/http"
 
 	"memlane.io/memlane/operator/api/v1alpha1"
 )
+
+// Tuning returns the tuned settings and trials that the sidecar has.
+func (c *Client) Tuning(ctx context.Context) (Response[Tuning], error) {
+	return call[Tuning](ctx, c, http.MethodGet, "/v1/tuning")
+}
+
+// SetTuning replaces every workload's tuned settings and trial. It returns the workloads whose entry
+// was refused, which keep what they had. A trial's expiry must be in UTC.
+func (c *Client) SetTuning(ctx context.Context, tuning Tuning) ([]RefusedTuning, error) {
+	var refused []RefusedTuning
+	err := c.put(ctx, "/v1/tuning", tuning, &refused)
+	return refused, err
+}
 
 // NewWorkloadTuning is the part of the tuner's state that a sidecar acts on.
 func NewWorkloadTuning(namespace, workload string, tuning *v1alpha1.Tuning) (WorkloadTuning, error) {
