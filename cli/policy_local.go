@@ -3,7 +3,6 @@ package cli
 import (
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"strings"
 
@@ -91,9 +90,7 @@ func (l localPolicies) set(ctx context.Context, name string, edit policyEdit) (b
 	defer cancel()
 	stored, err := l.sidecar.ReplacePolicy(ctx, owner, document)
 	if err != nil {
-		// The line would be that of the JSON made here, which the user has never seen.
-		message, _, _ := strings.Cut(err.Error(), " at line 1 column")
-		return before, after, errors.New(message)
+		return before, after, err
 	}
 	return before, shownPolicy{name: name + " in the local sidecar", spec: convert[spec](stored.JSON), object: stored.JSON}, nil
 }

@@ -21,6 +21,13 @@ import (
 // ErrNoSidecar means that nothing listens on the admin socket.
 var ErrNoSidecar = errors.New("no sidecar is running")
 
+// Refusal is a sidecar's answer that is not a success.
+type Refusal struct{ Socket, Reason string }
+
+func (r *Refusal) Error() string {
+	return fmt.Sprintf("the sidecar at %s answered: %s", r.Socket, r.Reason)
+}
+
 // DefaultSocket is where applications connect when nothing else is said.
 func DefaultSocket() string {
 	if socket := os.Getenv("MEMLANE_SOCKET"); socket != "" {
@@ -126,7 +133,7 @@ func (c *Client) open(ctx context.Context, method, path string, body []byte) (*h
 	defer response.Body.Close()
 	problem := Failure{Error: response.Status}
 	_ = json.NewDecoder(response.Body).Decode(&problem) // The status stands in for a body that is not ours.
-	return nil, fmt.Errorf("the sidecar at %s answered: %s", c.socket, problem.Error)
+	return nil, &Refusal{c.socket, problem.Error}
 }
 
 func (c *Client) explain(err error) error {

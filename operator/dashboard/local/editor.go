@@ -3,10 +3,10 @@ package local
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"regexp"
 	"slices"
-	"strings"
 
 	"memlane.io/memlane/operator/api/admin"
 	"memlane.io/memlane/operator/dashboard"
@@ -81,18 +81,14 @@ func (n *Node) put(ctx context.Context, name api.Ref, spec api.PolicySpec, dryRu
 	return dashboard.SpecOf(answer.Value), nil
 }
 
-var (
-	// The line is that of the JSON made here, which the user has never seen.
-	position = regexp.MustCompile(` at line 1 column \d+`)
-	keyed    = regexp.MustCompile(`^([A-Za-z][\w.\[\]]*): (.*)`)
-)
+var keyed = regexp.MustCompile(`^([A-Za-z][\w.\[\]]*): (.*)`)
 
 func explain(err error) error {
-	_, refusal, refused := strings.Cut(err.Error(), " answered: ")
-	if !refused {
+	var refusal *admin.Refusal
+	if !errors.As(err, &refusal) {
 		return err
 	}
-	problem := dashboard.Problemf(api.Invalid, "%s", position.ReplaceAllString(refusal, ""))
+	problem := dashboard.Problemf(api.Invalid, "%s", refusal.Reason)
 	if parts := keyed.FindStringSubmatch(problem.Message); parts != nil {
 		problem.Fields = []api.FieldProblem{{Field: parts[1], Message: parts[2]}}
 	}
