@@ -3,10 +3,11 @@ package gateway
 import (
 	"context"
 	"io"
-	"net"
 	"net/http"
 	"path/filepath"
 	"time"
+
+	"memlane.io/memlane/operator/api/unixhttp"
 )
 
 const adminPatience = 5 * time.Second
@@ -26,14 +27,11 @@ func (g *Gateway) resume(ctx context.Context) {
 func (g *Gateway) admin(ctx context.Context, method, path string) (string, error) {
 	ctx, cancel := context.WithTimeout(ctx, adminPatience)
 	defer cancel()
-	dial := func(ctx context.Context, _, _ string) (net.Conn, error) {
-		return new(net.Dialer).DialContext(ctx, "unix", filepath.Join(g.config.EnvoyDir, adminSocket))
-	}
 	request, err := http.NewRequestWithContext(ctx, method, "http://envoy"+path, nil)
 	if err != nil {
 		return "", err
 	}
-	response, err := (&http.Transport{DialContext: dial, DisableKeepAlives: true}).RoundTrip(request)
+	response, err := unixhttp.Transport(filepath.Join(g.config.EnvoyDir, adminSocket)).RoundTrip(request)
 	if err != nil {
 		return "", err
 	}

@@ -11,11 +11,12 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"net"
 	"net/http"
 	"os"
 	"path/filepath"
 	"syscall"
+
+	"memlane.io/memlane/operator/api/unixhttp"
 )
 
 // ErrNoSidecar means that nothing listens on the admin socket.
@@ -57,11 +58,7 @@ type Client struct {
 
 // NewClient returns a client of the sidecar whose admin socket is at the given path.
 func NewClient(socket string) *Client {
-	dial := func(ctx context.Context, _, _ string) (net.Conn, error) {
-		return new(net.Dialer).DialContext(ctx, "unix", socket)
-	}
-	transport := &http.Transport{DialContext: dial, DisableKeepAlives: true}
-	return &Client{socket: socket, http: http.Client{Transport: transport}}
+	return &Client{socket: socket, http: http.Client{Transport: unixhttp.Transport(socket)}}
 }
 
 // Response is an answer, with the JSON that it came as. That keeps what a newer sidecar adds.
