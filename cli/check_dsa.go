@@ -26,7 +26,7 @@ A dedicated queue is tested only if MEMLANE_DSA_QUEUES names it and nothing else
 	operations := cmd.Flags().Uint("operations", 10_000, "random operations for each way of submitting")
 
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		sidecar, err := findProgram("memlane-sidecar")
+		sidecar, err := findProgram(sidecarProgram)
 		if err != nil {
 			return err
 		}

@@ -46,10 +46,7 @@ func newVersionCommand() *cobra.Command {
 		default:
 			r.row("Sidecar", err)
 		}
-		if *output == outputJSON {
-			return writeJSON(cmd.OutOrStdout(), known)
-		}
-		return r.print(cmd.OutOrStdout())
+		return output.write(cmd, known, &r)
 	}
 	return cmd
 }
