@@ -4,8 +4,10 @@ import (
 	"encoding/json"
 	"errors"
 	"io"
+	"os"
 
 	"github.com/spf13/cobra"
+	"golang.org/x/sys/unix"
 )
 
 // outputFormat is the value of -o.
@@ -48,4 +50,13 @@ func (f *outputFormat) write(cmd *cobra.Command, object any, r *report) error {
 		return writeJSON(cmd.OutOrStdout(), object)
 	}
 	return r.print(cmd.OutOrStdout())
+}
+
+func isTerminal(out io.Writer) bool {
+	file, isFile := out.(*os.File)
+	if !isFile {
+		return false
+	}
+	_, err := unix.IoctlGetTermios(int(file.Fd()), unix.TCGETS)
+	return err == nil
 }

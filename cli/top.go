@@ -5,18 +5,15 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"net/http"
 	"net/http/httptest"
 	"net/url"
-	"os"
 	"slices"
 	"strconv"
 	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
-	"golang.org/x/sys/unix"
 
 	"memlane.io/memlane/operator/dashboard/api"
 	"memlane.io/memlane/operator/dashboard/local"
@@ -108,7 +105,10 @@ type sampler struct {
 func (s *sampler) RoundTrip(request *http.Request) (*http.Response, error) {
 	for sampled := false; !sampled; s.primed = true {
 		export, err := s.sidecar.client().Metrics(request.Context())
-		if err := errors.Join(err, s.node.Take(export)); err != nil {
+		if err == nil {
+			err = s.node.Take(export)
+		}
+		if err != nil {
 			return nil, err
 		}
 		if sampled = s.primed; !sampled {
@@ -119,15 +119,6 @@ func (s *sampler) RoundTrip(request *http.Request) (*http.Response, error) {
 	answer := httptest.NewRecorder()
 	s.node.Handler().ServeHTTP(answer, request)
 	return answer.Result(), nil
-}
-
-func isTerminal(out io.Writer) bool {
-	file, isFile := out.(*os.File)
-	if !isFile {
-		return false
-	}
-	_, err := unix.IoctlGetTermios(int(file.Fd()), unix.TCGETS)
-	return err == nil
 }
 
 func describeTop(r *report, workloads api.WorkloadList) {
