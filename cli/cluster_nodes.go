@@ -14,12 +14,7 @@ import (
 	"memlane.io/memlane/operator/api/v1alpha1"
 )
 
-// staleAfter is three missed heartbeats.
-const staleAfter = 3 * time.Minute
-
-func isStale(report *v1alpha1.OffloadNode) bool {
-	return time.Since(report.Status.HeartbeatTime.Time) > staleAfter
-}
+func isStale(report *v1alpha1.OffloadNode) bool { return report.IsStale(time.Now()) }
 
 func reportOf(reports []v1alpha1.OffloadNode, node string) *v1alpha1.OffloadNode {
 	if i := slices.IndexFunc(reports, func(report v1alpha1.OffloadNode) bool { return report.Name == node }); i >= 0 {

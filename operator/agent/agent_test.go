@@ -92,7 +92,7 @@ func TestAClientIsToldWhichLiveNodesHaveAReplica(t *testing.T) {
 	now := metav1.Now()
 	r.items["offloadnodes"] = []any{
 		node("west", 1, now), node("east", 2, now), node("here", 1, now), node("callers", 0, now),
-		node("dead", 1, metav1.NewTime(now.Add(-2*staleAfter))),
+		node("dead", 1, metav1.NewTime(now.Add(-2*v1alpha1.StaleAfter))),
 	}
 	p := r.start().connect()
 	p.hear("welcome")

@@ -23,7 +23,7 @@ func TestTheGatewayIsToldOfLiveNodesWithAReplicaAndAnAddress(t *testing.T) {
 	}
 	got := peersOf([]*v1alpha1.OffloadNode{
 		node("west", "[fd00::1]:9482", 1, 0), node("east", "10.0.0.2:9482", 2, 0), node("here", "10.0.0.3:9482", 1, 0),
-		node("callers", "10.0.0.4:9482", 0, 0), node("dead", "10.0.0.5:9482", 1, 2*staleAfter), node("off", "", 1, 0),
+		node("callers", "10.0.0.4:9482", 0, 0), node("dead", "10.0.0.5:9482", 1, 2*v1alpha1.StaleAfter), node("off", "", 1, 0),
 	}, "here", now)
 	if want := "[{east 10.0.0.2:9482} {west [fd00::1]:9482}]"; fmt.Sprint(got) != want {
 		t.Errorf("got %v, want %s", got, want)

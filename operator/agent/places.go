@@ -1,11 +1,13 @@
 package agent
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"sync"
 	"time"
 
+	"memlane.io/memlane/operator/api/admin"
 	"memlane.io/memlane/operator/api/v1alpha1"
 )
 
@@ -70,4 +72,32 @@ func (p *places) follow(ctx context.Context, nudges <-chan struct{}) {
 		}
 		p.mu.Unlock()
 	}
+}
+
+func isOtherLiveNode(node *v1alpha1.OffloadNode, self string, now time.Time) bool {
+	return node.Name != self && !node.IsStale(now)
+}
+
+// remoteServices lists the services that have a replica on a live node other than self.
+func remoteServices(nodes []*v1alpha1.OffloadNode, self string, now time.Time) []admin.RemoteService {
+	places := map[v1alpha1.Service][]string{}
+	for _, node := range nodes {
+		if !isOtherLiveNode(node, self, now) {
+			continue
+		}
+		for _, service := range node.Status.Services {
+			if name := (v1alpha1.Service{Namespace: service.Namespace, Name: service.Name}); service.Replicas > 0 {
+				places[name] = append(places[name], node.Name)
+			}
+		}
+	}
+	var services []admin.RemoteService
+	for service, names := range places {
+		slices.Sort(names)
+		services = append(services, admin.RemoteService{Namespace: service.Namespace, Name: service.Name, Nodes: names})
+	}
+	slices.SortFunc(services, func(a, b admin.RemoteService) int {
+		return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Name, b.Name))
+	})
+	return services
 }

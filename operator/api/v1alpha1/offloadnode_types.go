@@ -1,6 +1,8 @@
 package v1alpha1
 
 import (
+	"time"
+
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
@@ -28,6 +30,14 @@ type OffloadNode struct {
 
 	// +optional
 	Status OffloadNodeStatus `json:"status,omitzero"`
+}
+
+// StaleAfter is three missed heartbeats.
+const StaleAfter = 3 * time.Minute
+
+// IsStale reports whether the node's agent has stopped reporting, so that its status may no longer hold.
+func (n *OffloadNode) IsStale(now time.Time) bool {
+	return now.Sub(n.Status.HeartbeatTime.Time) > StaleAfter
 }
 
 // The conditions of an OffloadNode. A false one's message is the cause, then "; " and the remedy.
