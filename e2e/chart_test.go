@@ -16,7 +16,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"memlane.io/memlane/e2e/harness"
-	"memlane.io/memlane/operator/webhook"
+	"memlane.io/memlane/operator/keyring"
 )
 
 func render(c *harness.Cluster, args ...string) (string, error) {
@@ -121,8 +121,8 @@ func TestWrongValuesAreRefusedWithTheirCause(t *testing.T) {
 func TestTheChartAllowsExactlyTheCertificateLifetimesThatTheOperatorDoes(t *testing.T) {
 	c := harness.Connect(t)
 	for lifetime, want := range map[time.Duration]string{
-		webhook.ShortestLifetime - time.Second: "operator.certificateLifetime is",
-		webhook.ShortestLifetime:               "<nil>",
+		keyring.ShortestLifetime - time.Second: "operator.certificateLifetime is",
+		keyring.ShortestLifetime:               "<nil>",
 	} {
 		_, err := render(c, "--set", "operator.certificateLifetime="+lifetime.String())
 		expectText(t, lifetime.String(), err, want)

@@ -26,12 +26,6 @@ const (
 		"connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'"
 )
 
-// Built reports whether this program holds the dashboard's pages.
-func Built() bool {
-	_, err := fs.Stat(static, builtPage)
-	return err == nil
-}
-
 // Handler serves the page at / and its files under /assets/. They hold no data, and refer to each other
 // and to the API by relative URLs, so they also work behind a prefix that ends in a slash.
 func Handler() http.Handler {

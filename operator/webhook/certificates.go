@@ -16,9 +16,6 @@ import (
 	"memlane.io/memlane/operator/keyring"
 )
 
-// ShortestLifetime leaves each step of a rotation several syncs.
-const ShortestLifetime = keyring.ShortestLifetime
-
 // Certificates keeps the webhook's keyring in a Secret, and its public half in the webhook
 // configuration. Each replica runs one; resource versions settle their races. The Secret is read
 // through the API, because a mounted one can lag by over a minute.

@@ -29,6 +29,7 @@ import (
 
 	"memlane.io/memlane/operator/api/v1alpha1"
 	"memlane.io/memlane/operator/controllers"
+	"memlane.io/memlane/operator/keyring"
 	"memlane.io/memlane/operator/telemetry"
 	"memlane.io/memlane/operator/tuner"
 	"memlane.io/memlane/operator/webhook"
@@ -75,8 +76,8 @@ func run(o options) error {
 	if o.namespace == "" {
 		return errors.New("--namespace is missing; give the namespace that the operator runs in")
 	}
-	if o.certificateLifetime < webhook.ShortestLifetime {
-		return fmt.Errorf("--certificate-lifetime leaves no time to rotate; give %s or more", webhook.ShortestLifetime)
+	if o.certificateLifetime < keyring.ShortestLifetime {
+		return fmt.Errorf("--certificate-lifetime leaves no time to rotate; give %s or more", keyring.ShortestLifetime)
 	}
 	certificates := &webhook.Certificates{
 		Secret:        client.ObjectKey{Namespace: o.namespace, Name: o.secret},
