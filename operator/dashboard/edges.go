@@ -112,6 +112,7 @@ func (e *edges) busiest(q query) ([]api.Edge, int) {
 		}
 		return cmp.Or(compareRefs(a.service, b.service), cmp.Compare(a.path, b.path))
 	})
+	view := e.view
 	return each(first(q.limit, all), func(e *edge) api.Edge {
 		var sum telemetry.Traffic
 		for _, traffic := range e.flows {
@@ -119,9 +120,23 @@ func (e *edges) busiest(q query) ([]api.Edge, int) {
 		}
 		slices.SortFunc(e.servers, compareRefs)
 		shown := api.Edge{From: e.from, Service: e.service, Servers: first(mostServers, e.servers), Path: e.path, Rates: ratesOfCalls(&sum)}
-		if !e.byServer {
-			shown.Engine = sum.MainEngine()
+		if shown.Engine = sum.MainEngine(); e.byServer {
+			shown.Engine = engineOfCaller(view.Workloads[telemetry.Name(e.from)], e.edgeKey)
 		}
 		return shown
 	}), len(all)
+}
+
+// engineOfCaller is empty for a caller that is hidden or does not report.
+func engineOfCaller(caller *telemetry.Workload, key edgeKey) string {
+	if caller == nil {
+		return ""
+	}
+	var sum telemetry.Traffic
+	for _, traffic := range caller.Flows {
+		if flow := traffic.Flow(); !flow.Served && api.Ref(flow.Service) == key.service && flow.Path == key.path {
+			sum.Add(traffic.Traffic)
+		}
+	}
+	return sum.MainEngine()
 }

@@ -55,7 +55,7 @@ func newRig(t *testing.T) *rig {
 			calls.Peer.Name = "named after the service"
 		}
 		workloads[edge.from].Calls = append(workloads[edge.from].Calls, calls)
-		calls.Served, calls.Peer = true, edge.from
+		calls.Served, calls.Peer, calls.Engine = true, edge.from, "inline"
 		workloads[edge.to].Calls = append(workloads[edge.to].Calls, calls)
 	}
 	now := time.Now().Truncate(time.Minute)

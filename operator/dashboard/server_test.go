@@ -34,7 +34,7 @@ func TestTheMapHasEachCallOnceBusiestFirst(t *testing.T) {
 
 	few := get[api.Overview](r, "*", "/overview?limit=1&q=AUDIT")
 	expect(t, "a capped search", []any{describe(few.Edges), few.TotalEdges}, "[[auditor>detector isolated cpu 20] 2]")
-	expect(t, "one namespace", describe(get[api.Overview](r, "*", "/overview?namespace=vision").Edges), "[camera>detector shared cpu 100 auditor>detector isolated  20]")
+	expect(t, "one namespace", describe(get[api.Overview](r, "*", "/overview?namespace=vision").Edges), "[camera>detector shared cpu 100 auditor>detector isolated cpu 20]")
 	expect(t, "two of many", get[api.Overview](r, "vision,secret", "/overview?window=1h").Series[0].CallsPerSecond, "124")
 }
 
@@ -81,7 +81,7 @@ func TestAWorkloadHasItsSizesSettingsAndAdvice(t *testing.T) {
 	expect(t, "operation", []any{w.Operations[0].Name, w.Operations[0].Role, w.Engines}, "[<b> client [{cpu 100}]]")
 	advice := w.Tuning.Recommendation
 	expect(t, "advice", []any{*advice.Evidence.Gain, advice.Evidence.Facts[0].Value, advice.CanApply}, "[0.27 1.23ms a call false]")
-	expect(t, "callers", describe(get[api.Workload](r, "*", "/workloads/vision/detector").Callers), "[camera>detector shared  100 auditor>detector isolated  20]")
+	expect(t, "callers", describe(get[api.Workload](r, "*", "/workloads/vision/detector").Callers), "[camera>detector shared cpu 100 auditor>detector isolated cpu 20]")
 	expect(t, "a policy's summary", get[api.PolicyList](r, "vision", "/policies").Items[0].Settings, "[polling.spinBudget=5us]")
 }
 

@@ -2,6 +2,7 @@
 package simulated
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 	"sort"
@@ -37,6 +38,8 @@ type Calls struct {
 	// Bytes is the size of what this side sends. It receives nothing.
 	Bytes   int64
 	Latency time.Duration
+	// Engine is how that gets into shared memory; cpu if it is empty.
+	Engine string
 }
 
 type attributes = []*commonpb.KeyValue
@@ -92,7 +95,7 @@ func (e export) calls(workload attributes, c Calls) {
 	}
 	flow := with(workload, "memlane.role", role, "memlane.service", c.Service.Namespace+"/"+c.Service.Name, "memlane.operation", c.Operation,
 		"memlane.peer.namespace", c.Peer.Namespace, "memlane.peer.workload", c.Peer.Name, "memlane.path", c.Path)
-	series := with(flow, "memlane.size_class", telemetry.SizeClasses[class], "memlane.engine", "cpu", "memlane.mode", "sync")
+	series := with(flow, "memlane.size_class", telemetry.SizeClasses[class], "memlane.engine", cmp.Or(c.Engine, "cpu"), "memlane.mode", "sync")
 	latency := c.Latency.Seconds()
 
 	e.count("memlane.calls", series, c.PerSecond)
