@@ -16,7 +16,7 @@ type Flow struct {
 }
 
 // Engines are the ways in which a payload gets into shared memory.
-var Engines = [...]string{"inline", "in-place", "cpu", "dsa", "dsa-model", "gpu"}
+var Engines = [...]string{"inline", "in-place", "cpu", "dsa", "dsa-model", "gpu", "gpu-model"}
 
 // Phases are the parts of a call's time.
 var Phases = [...]string{"queue", "copy", "wait", "handler"}

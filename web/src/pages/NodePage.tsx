@@ -69,6 +69,7 @@ export function NodePage() {
 function Details({ node, windowSeconds }: { node: Node; windowSeconds: number }) {
   const history = useMemo(() => timeline(node, windowSeconds), [node, windowSeconds]);
   const { paths: fits, source } = node.calibration;
+  const model = fits.find(({ engine }) => engine.endsWith("-model"));
   const dsa = node.conditions.find(({ type }) => type === "DSA");
   return (
     <>
@@ -106,8 +107,8 @@ function Details({ node, windowSeconds }: { node: Node; windowSeconds: number })
         <Card
           title="Calibrated costs"
           hint={
-            fits.some(({ engine }) => engine === "dsa-model")
-              ? "A dsa-model fit says nothing about hardware"
+            model
+              ? `A ${model.engine} fit says nothing about hardware`
               : "A copy takes the fixed cost, plus its size over the speed"
           }
           actions={source && <Badge tone={source === "built-in" ? "warn" : "neutral"}>{source}</Badge>}
