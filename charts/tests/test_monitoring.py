@@ -88,9 +88,14 @@ def test_the_dashboards_queries_parse(tmp_path):
 
 
 @pytest.fixture
-def metrics_address(tmp_path_factory):
+def directory(tmp_path_factory):
+    """Short enough for a socket's path."""
+    return tmp_path_factory.mktemp("s")
+
+
+@pytest.fixture
+def metrics_address(directory):
     """A sidecar with a model of DSA, a collector that refuses, traffic and a trial."""
-    directory = tmp_path_factory.mktemp("s")
     with socket.create_server(("127.0.0.1", 0)) as free:
         address = f"127.0.0.1:{free.getsockname()[1]}"
     with ExitStack() as stack:
@@ -134,17 +139,47 @@ def start_trial(admin_socket):
         assert b" 200 " in connection.recv(4096)
 
 
+def scrape(address):
+    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    with direct.open(f"http://{address}/metrics") as response:
+        return response.read().decode().splitlines()
+
+
+def test_each_dsa_queues_metrics_agree_with_its_status(metrics_address, directory):
+    def expected():
+        command = [ROOT / "bin/memlane", "status", "-o", "json", "--socket", directory / "app.sock"]
+        return {
+            f'memlane_dsa_queue_{name}{{memlane_dsa_queue="{queue["name"]}"}} {value}'
+            for queue in json.loads(subprocess.check_output(command))["engine"]["dsa"]["queues"]
+            for name, value in {
+                "healthy": int(queue["state"] == "healthy"),
+                "capacity": queue["limits"]["depth"],
+                "descriptors_total": queue["descriptors"],
+                "full_total": queue["queueFull"],
+                "errors_total": queue["errors"],
+            }.items()
+        }
+
+    deadline = time.monotonic() + 60
+    while True:
+        wanted = expected()
+        exported = {line for line in scrape(metrics_address) if line.startswith("memlane_dsa_")}
+        if (wanted and exported == wanted) or time.monotonic() > deadline:
+            break
+        time.sleep(0.2)
+    assert wanted
+    assert exported == wanted
+
+
 def test_a_sidecar_exports_every_metric_and_label_that_is_used(metrics_address):
     wanted = [need for query in (*dashboard_queries(), *alert_queries()) for need in needs(*query)]
     assert len({metric for metric, _ in wanted}) > 20
-    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
     deadline = time.monotonic() + 60
     while True:
         exported = defaultdict(set)
-        with direct.open(f"http://{metrics_address}/metrics") as response:
-            for line in response.read().decode().splitlines():
-                if series := METRIC.match(line):
-                    exported[series[1]].update(re.findall(r'(\w+)="', series[2] or ""))
+        for line in scrape(metrics_address):
+            if series := METRIC.match(line):
+                exported[series[1]].update(re.findall(r'(\w+)="', series[2] or ""))
         missing = [(m, need) for m, need in wanted if m not in exported or need - exported[m]]
         if not missing or time.monotonic() > deadline:
             break

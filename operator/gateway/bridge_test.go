@@ -6,6 +6,7 @@ import (
 	"crypto/rand"
 	"fmt"
 	"io"
+	"maps"
 	"net"
 	"net/http"
 	"os"
@@ -18,6 +19,7 @@ import (
 
 	"memlane.io/memlane/operator/api/admin"
 	"memlane.io/memlane/operator/gateway/gatewaytest"
+	"memlane.io/memlane/operator/telemetry"
 )
 
 // These tests go the whole way: through Envoy and the sidecar's bridge, to a Python server.
@@ -112,6 +114,50 @@ func TestABodyReachesAReplicaFromEitherNodeUntilTheyArePartitioned(t *testing.T)
 	}
 	must(t, far.Envoy.Process.Signal(syscall.SIGCONT))
 	eventually(t, "calls to pass again", func() bool { return echo(t, near, body).body == string(body) })
+}
+
+// counted sums a node's answered calls by the values of some attributes.
+func counted(t *testing.T, node *gatewaytest.Node, keys ...string) map[string]int64 {
+	body, err := node.Admin().Metrics(t.Context())
+	must(t, err)
+	export, err := telemetry.Decode(body)
+	must(t, err)
+	sums := map[string]int64{}
+	for _, metric := range export.ResourceMetrics[0].ScopeMetrics[0].Metrics {
+		for _, point := range metric.GetSum().GetDataPoints() {
+			attributes := map[string]string{}
+			for _, attribute := range point.Attributes {
+				attributes[strings.TrimPrefix(attribute.Key, "memlane.")] = attribute.Value.GetStringValue()
+			}
+			if metric.Name != "memlane.calls" || attributes["path"] == "" {
+				continue
+			}
+			var values []string
+			for _, key := range keys {
+				values = append(values, attributes[key])
+			}
+			sums[strings.Join(values, " ")] += point.GetAsInt()
+		}
+	}
+	return sums
+}
+
+func TestOnlyTheGatewayThatTookACallCountsItAndUnderTheTokensAccount(t *testing.T) {
+	near, far := startBridges(t)
+	for range 3 {
+		echo(t, near, nil)
+	}
+	// Waiting for the replica made one call at far.
+	for node, calls := range map[*gatewaytest.Node]int64{near: 3, far: 1} {
+		eventually(t, node.Name+" to count its callers' calls", func() bool {
+			got := counted(t, node, "role", "namespace", "workload", "service", "operation", "path")
+			maps.DeleteFunc(got, func(labels string, _ int64) bool { return strings.HasPrefix(labels, "server") })
+			return maps.Equal(got, map[string]int64{"client default default default/mirror echo gateway": calls})
+		})
+	}
+	eventually(t, "the replica to count them all", func() bool {
+		return counted(t, far, "role", "peer.namespace", "peer.workload")["server default default"] == 4
+	})
 }
 
 func TestARefusedStalledOrAbortedUploadHoldsNoMemory(t *testing.T) {

@@ -94,10 +94,8 @@ class Collector:
             for scheme, extra in (("http", {}), ("https", tls)):
                 protocols = {}
                 for protocol in ("http/protobuf", "grpc"):
-                    port = held.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[
-                        1
-                    ]
-                    self.ports[protocol, scheme] = port
+                    free = held.enter_context(socket.create_server(("127.0.0.1", 0)))
+                    port = self.ports[protocol, scheme] = free.getsockname()[1]
                     protocols[protocol.partition("/")[0]] = {
                         "endpoint": f"127.0.0.1:{port}",
                         **extra,
