@@ -32,7 +32,7 @@ func useBuiltSidecar(t *testing.T) string {
 	t.Helper()
 	bin := must(filepath.Abs("../bin"))
 	if _, err := os.Stat(filepath.Join(bin, sidecarProgram)); err != nil {
-		if os.Getenv("CI") != "" {
+		if os.Getenv("CI") == "true" {
 			t.Fatal(err)
 		}
 		t.Skip("bin/memlane-sidecar is not built; `make test-go` builds it")

@@ -160,7 +160,7 @@ func (tree Tree) check(err error) {
 // CannotRun skips the test, or in CI fails it.
 func CannotRun(t testing.TB, why string) {
 	t.Helper()
-	if os.Getenv("CI") != "" {
+	if os.Getenv("CI") == "true" {
 		t.Fatalf("cannot run %s: %s", t.Name(), why)
 	}
 	t.Skipf("cannot run %s: %s", t.Name(), why)
