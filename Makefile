@@ -139,7 +139,7 @@ test-gpu:
 	@.ci/cannot-run $@ "micromamba, which installs PoCL, is not on PATH"
 endif
 
-test-go: programs sdk $(ACCEL_CONFIG) $(ENVOY)
+test-go: programs sdk $(ACCEL_CONFIG) $(ENVOY) $(if $(shell command -v micromamba),$(HELM))
 	go test -trimpath ./...
 
 test-python: build .venv/.dev .tools/collector $(ENVOY) $(if $(shell command -v apt-get),$(PROMTOOL))

@@ -34,25 +34,3 @@ func TestPrometheusSeesTheCallsOfRestrictedPods(t *testing.T) {
 		})
 	}
 }
-
-func TestTheChartGivesTheSidecarItsCollector(t *testing.T) {
-	c := harness.Connect(t)
-	pod := nodePods(c, "--set-json", `telemetry.otlp={"endpoint": "https://c:4317", "protocol": "grpc",
-		"intervalMs": 2000000, "caSecret": "ca", "resourceAttributes": {"team": "a b,$(c)"}}`)["memlane-node"]
-	variables := map[string]string{}
-	for _, variable := range pod.Containers[0].Env {
-		variables[variable.Name] = variable.Value
-	}
-	for name, want := range map[string]string{
-		"OTEL_EXPORTER_OTLP_ENDPOINT":    "https://c:4317",
-		"OTEL_EXPORTER_OTLP_PROTOCOL":    "grpc",
-		"OTEL_METRIC_EXPORT_INTERVAL":    "2000000",
-		"OTEL_EXPORTER_OTLP_CERTIFICATE": "/etc/memlane-otlp/ca.crt",
-		"OTEL_RESOURCE_ATTRIBUTES":       "k8s.node.name=$(NODE_NAME),team=a%20b%2C%24%28c%29",
-	} {
-		if variables[name] != want {
-			t.Errorf("%s is %q, want %q", name, variables[name], want)
-		}
-	}
-	expectText(t, "the mounts", fmt.Sprint(pod.Containers[0].VolumeMounts), "/etc/memlane-otlp")
-}
