@@ -30,51 +30,31 @@ metadata:
   namespace: {{ $namespace }}
   labels: {{- nindent 4 $labels }}
 {{- end }}
+{{- $checkTokens := `{apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}` }}
+{{- $secrets := list "memlane-gateway" .Values.gateway.tlsSecret | compact | toJson }}
+{{- $readKeys := printf `{apiGroups: [""], resources: [secrets], resourceNames: %s, verbs: [list, watch]}` $secrets }}
+{{- $renewKeys := `{apiGroups: [""], resources: [secrets, configmaps], resourceNames: [memlane-gateway], verbs: [get, update]}` }}
+{{ include "memlane.grant" (list . "ClusterRole" "memlane-gateway" "node" $checkTokens) }}
+{{ include "memlane.grant" (list . "Role" "memlane-gateway-node" "node" $readKeys) }}
+{{ include "memlane.grant" (list . "Role" "memlane-gateway-operator" "operator" $renewKeys) }}
 ---
-apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRole
-metadata:
-  name: memlane-gateway
-  labels: {{- nindent 4 $labels }}
-rules:
-  - {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRoleBinding
-metadata:
-  name: memlane-gateway
-  labels: {{- nindent 4 $labels }}
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: memlane-gateway}
-subjects:
-  - {kind: ServiceAccount, name: memlane-node, namespace: {{ $namespace }}}
-{{- $ours := list "memlane-gateway" }}
-{{- range list
-  (dict "name" "node" "resources" (list "secrets") "names" (append $ours .Values.gateway.tlsSecret | compact) "verbs" (list "list" "watch"))
-  (dict "name" "operator" "resources" (list "secrets" "configmaps") "names" $ours "verbs" (list "get" "update"))
-  (dict "name" "client" "resources" (list "configmaps") "names" $ours "verbs" (list "get" "list" "watch"))
-}}
----
+# Any client may read the certificates that it must trust.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
-  name: memlane-gateway-{{ .name }}
+  name: memlane-gateway-client
   namespace: {{ $namespace }}
   labels: {{- nindent 4 $labels }}
 rules:
-  - {apiGroups: [""], resources: {{ toJson .resources }}, resourceNames: {{ toJson .names }}, verbs: {{ toJson .verbs }}}
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [memlane-gateway], verbs: [get, list, watch]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata:
-  name: memlane-gateway-{{ .name }}
+  name: memlane-gateway-client
   namespace: {{ $namespace }}
   labels: {{- nindent 4 $labels }}
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: memlane-gateway-{{ .name }}}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: memlane-gateway-client}
 subjects:
-  {{- if eq .name "client" }}
   - {apiGroup: rbac.authorization.k8s.io, kind: Group, name: "system:authenticated"}
-  {{- else }}
-  - {kind: ServiceAccount, name: memlane-{{ .name }}, namespace: {{ $namespace }}}
-  {{- end }}
-{{- end }}
 {{- end }}
