@@ -1,5 +1,6 @@
 """Arrays in shared memory, for building a request or a reply in place."""
 
+import functools
 import math
 import operator
 import os
@@ -16,41 +17,64 @@ from memlane._errors import Error
 
 Shape = SupportsIndex | Iterable[SupportsIndex]
 
-_shared: weakref.WeakValueDictionary[int, NDArray[Any]] = weakref.WeakValueDictionary()
+_NAMES = (type, str, type(None))
+_shared: dict[int, weakref.ref[NDArray[Any]]] = {}
 
 
-def empty(shape: Shape, dtype: DTypeLike | None, reserve: Callable[[int], Any]) -> NDArray[Any]:
-    """An array over the buffer that `reserve` gives for its size."""
-    # NumPy settles the size of `str`, and turns a subarray type into more dimensions.
-    model = np.empty(0, dtype)
-    _dtypes.describe(model.dtype)
-    lengths = shape if isinstance(shape, Iterable) else (shape,)
-    dimensions = (*map(operator.index, lengths), *model.shape[1:])
-    size = math.prod(dimensions) * model.itemsize
-    if min(dimensions, default=0) < 0 or size > sys.maxsize:
-        raise ValueError(f"no array has the shape {dimensions}; check its dimensions")
+def empty(
+    shape: Shape, dtype: DTypeLike | None, reserve: Callable[..., Any], *arguments: object
+) -> NDArray[Any]:
+    """An array over the buffer that `reserve` gives for its size and `arguments`.
+
+    This runs just after a model has emptied the caches, where each step costs microseconds. So a
+    layout is worked out once, and an array is tracked without running Python code.
+    """
+    lengths: Any = (shape,) if type(shape) is int else shape
+    if type(lengths) is not tuple:
+        lengths = lengths if isinstance(lengths, Iterable) else (lengths,)
+    # Other dtypes can be equal and yet differ in metadata, and a list of fields cannot be a key.
+    plain = isinstance(dtype, _NAMES) or (isinstance(dtype, np.dtype) and dtype.isbuiltin == 1)
+    layout = _known_layout if plain else _layout
+    dimensions, element, size = layout(dtype, *map(operator.index, lengths))
     if size == 0:
-        return np.empty(dimensions, model.dtype)
-    array: NDArray[Any] = np.ndarray(dimensions, model.dtype, reserve(size))
-    _shared[id(array)] = array
+        return np.empty(dimensions, element)
+    array: NDArray[Any] = np.ndarray(dimensions, element, reserve(size, *arguments))
+    key = id(array)
+    _shared[key] = weakref.ref(array, functools.partial(_shared.pop, key))
     return array
 
 
 def empty_reply(request: _native.Message, shape: Shape, dtype: DTypeLike | None) -> NDArray[Any]:
-    def reserve(size: int) -> Any:
-        try:
-            return request._reserve(size)
-        except Error:
-            # Sending it copies it, which the caller sees in its reply's path.
-            return np.empty(size, np.uint8)
+    return empty(shape, dtype, _reserve_reply, request)
 
-    return empty(shape, dtype, reserve)
+
+def _reserve_reply(size: int, request: _native.Message) -> Any:
+    try:
+        return request._reserve(size)
+    except Error:
+        # Sending it copies it, which the caller sees in its reply's path.
+        return np.empty(size, np.uint8)
+
+
+def _layout(dtype: DTypeLike | None, *lengths: int) -> tuple[tuple[int, ...], Any, int]:
+    """The dimensions, the type of an element, and the size in bytes."""
+    # NumPy settles the size of `str`, and turns a subarray type into more dimensions.
+    model = np.empty(0, dtype)
+    _dtypes.describe(model.dtype)
+    dimensions = (*lengths, *model.shape[1:])
+    size = math.prod(dimensions) * model.itemsize
+    if min(dimensions, default=0) < 0 or size > sys.maxsize:
+        raise ValueError(f"no array has the shape {dimensions}; check its dimensions")
+    return dimensions, model.dtype, size
+
+
+_known_layout = functools.lru_cache(maxsize=256, typed=True)(_layout)
 
 
 def _protect_inherited() -> None:
     # The child's mapping is read-only, so a write would be a segmentation fault.
-    for array in list(_shared.values()):
-        if isinstance(array.base, _native.Buffer):
+    for reference in list(_shared.values()):
+        if (array := reference()) is not None and isinstance(array.base, _native.Buffer):
             array.flags.writeable = False
     _shared.clear()
 

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import sys
+import time
 import weakref
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Mapping
@@ -23,6 +25,9 @@ Mode = Literal["sync", "async", "pipelined"]
 
 # In async mode, one call is copied while the one before is served.
 _DEPTHS = {"sync": 1, "async": 2}
+# `map` looks for answers only after a payload that took this long to make. Between quick payloads,
+# looking would cost more than waiting for the window to fill.
+_SLOW_PAYLOAD_SECONDS = 1e-3
 
 
 def connect(
@@ -109,9 +114,7 @@ class Client(_native.Client):
 
         The receiver reads these very bytes, so call `wait_reusable` before refilling it.
         """
-        from memlane import _arrays
-
-        return _arrays.empty(shape, dtype, lambda size: self._reserve(size, timeout))
+        return _make_array()(shape, dtype, self._reserve, timeout)
 
     def allocator(self, threshold: int = 1 << 20) -> Allocator:
         """A block in which new NumPy arrays of `threshold` bytes or more land in shared memory.
@@ -119,6 +122,14 @@ class Client(_native.Client):
         That includes temporaries, and the service's replicas can read all of them.
         """
         return Allocator(self, threshold)
+
+
+@functools.cache
+def _make_array() -> Callable[..., NDArray[Any]]:
+    """Imports NumPy on first use, without the cost of an import statement in every call."""
+    from memlane._arrays import empty
+
+    return empty
 
 
 def _overlap(
@@ -136,16 +147,23 @@ def _overlap(
         calls.popleft()
         return reply
 
-    remaining, failure = iter(payloads), None
+    def take_payload() -> object:
+        nonlocal slow
+        asked = time.monotonic()
+        payload = next(remaining)
+        slow = may_refill and time.monotonic() - asked >= _SLOW_PAYLOAD_SECONDS
+        return payload
+
+    remaining, failure, slow = iter(payloads), None, False
     try:
         while True:
             mode, depth = pace()
-            if len(calls) >= depth:
+            if len(calls) >= depth or (slow and calls and calls[0].done()):
                 yield collect()
                 continue
             try:
                 # A list, so that nothing here keeps a sync reply's memory once it is yielded.
-                sent = [send(next(remaining), mode)]
+                sent = [send(take_payload(), mode)]
                 if isinstance(sent[0], Future):
                     calls.append(sent[0])
                     sent.clear()

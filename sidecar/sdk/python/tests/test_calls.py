@@ -189,6 +189,13 @@ def test_map_yields_the_replies_before_a_failure(client, mode):
         next(replies)
 
 
+def test_map_yields_a_reply_without_waiting_for_slow_payloads_to_fill_its_window(client):
+    frames = iter(range(3000))
+    replies = client.map("echo", (time.sleep(0.01) or frame for frame in frames), depth=3000)
+    assert [next(replies).value for _ in range(3)] == [0, 1, 2]
+    assert next(frames, None) is not None
+
+
 def test_abandoning_map_cancels_the_calls_under_way(running, client):
     first, later = running.gate(), running.gate()
     first.open()

@@ -31,9 +31,14 @@ def test_any_contiguous_part_of_an_empty_array_is_sent_without_a_copy(client):
 
 
 def test_empty_takes_what_numpy_takes(client):
-    for arguments in [(5,), ((), "i1"), ([2, 0], "f4"), (np.int64(3), "(2,)u2"), (2, "U")]:
+    plain = [(5,), ((), "i1"), ([2, 0], "f4"), (np.int64(3), "(2,)u2"), (2, "U")]
+    labelled = [(2, np.dtype("f4")), (2, np.dtype("f4", metadata={"unit": "m"}))]
+    for arguments in [*plain, *labelled, ((np.array(2), 3), [("x", "f4")])] * 2:
         ours, numpys = client.empty(*arguments), np.empty(*arguments)
         assert (ours.shape, ours.dtype) == (numpys.shape, numpys.dtype)
+        assert ours.dtype.metadata == numpys.dtype.metadata
+    with pytest.raises(TypeError):
+        client.empty(5.0)
     with pytest.raises(memlane.InvalidPayload, match="holds objects"):
         client.empty(3, object)
     for shape in [(-1, -1), (2**40, 2**40)]:
