@@ -1,11 +1,10 @@
 """How `memlane bench run` gets from times to figures and verdicts."""
 
-import os
-import time
+import sys
 
-import numpy as np
 import pytest
 
+from memlane.demo.processes import Child
 from memlane_bench.apps import cells, command, estimates, targets, usage
 from memlane_bench.apps.results import Repeat, Run, Setting, Stages, WorkloadResult
 from memlane_bench.apps.transports import TRANSPORTS
@@ -104,20 +103,37 @@ def test_only_the_smaller_payload_may_stay_below_the_threshold():
     assert "fell back" in cells.fallback(everything, paths, larger="request")
 
 
-def test_a_meter_sees_cpu_time_and_memory_that_has_been_freed():
-    before = usage.Meter([os.getpid()]).stop()
-    meter, started = usage.Meter([os.getpid()]), time.process_time()
-    np.ones(200_000_000, np.uint8)
-    spent = time.process_time() - started
+@pytest.fixture
+def child():
+    """It fills and frees as many bytes as it is sent, and says what CPU time that took."""
+    program = """
+import sys, time
+print(0, flush=True)
+for size in sys.stdin:
+    started = time.process_time()
+    b"x" * int(size)
+    print(time.process_time() - started, flush=True)
+"""
+    with Child("the child", [sys.executable, "-c", program], {}) as child:
+        child.receive()
+        yield child
+
+
+def test_a_meter_sees_cpu_time_and_the_peak_of_its_own_turn(child):
+    meter = usage.Meter([child.pid])
+    child.send(200_000_000)
+    spent = child.receive()
     used = meter.stop()
-    assert used.cpu_seconds >= spent
-    assert used.private_bytes - before.private_bytes > 150e6
+    assert used.cpu_seconds > spent / 2
+    assert used.private_bytes > 150e6
+    assert usage.Meter([child.pid]).stop().private_bytes < 50e6
 
 
-def test_a_counter_counts():
+def test_a_counter_counts(child):
     page_faults = (1, 2)  # A software event, which a machine without counters has too.
-    counter = usage.Counter(page_faults, [os.getpid()])
-    np.ones(100_000_000, np.uint8)
+    counter = usage.Counter(page_faults, [child.pid])
+    child.send(200_000_000)
+    child.receive()
     if (count := counter.stop()) is None:
         pytest.skip("needs hardware counters: perf_event_open is missing or not allowed")
-    assert 40 < count < 100_000
+    assert 90 < count < 100_000

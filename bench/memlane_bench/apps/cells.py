@@ -52,7 +52,7 @@ def fallback(
     for payload, taken in paths.items():
         may_stay = payload != larger and setting.role != "offload-baseline"
         for path in taken:
-            if path["fallback"] and not (may_stay and "threshold" in path["fallback"]):
+            if path["fallback"] and not (may_stay and is_below_threshold(path)):
                 return f"the {payload}'s engine fell back: {path['fallback']}"
             if path["delivery"] == "remote":
                 return f"the {payload} crossed the network"
@@ -60,6 +60,10 @@ def fallback(
             if built_in_place and payload == larger and path["copies"]:
                 return f"the {payload} was copied, although it was meant to be built in place"
     return ""
+
+
+def is_below_threshold(path: Mapping[str, Any]) -> bool:
+    return "threshold" in (path["fallback"] or "").lower()
 
 
 def _defaults() -> Iterator[tuple[str, Setting]]:

@@ -109,10 +109,9 @@ def run(options: argparse.Namespace) -> int:
     if any(load.cpus for load in loads) and not 2 <= options.cores <= available:
         return _fail(f"the matrix pins at least 2 cores, and {available} are free; see --cores")
     try:
-        result = measure(plan)
+        result = measure(plan, lambda run: report.show(run, options.output))
     except (RemoteError, memlane.Error) as error:
         return _fail(str(error))
-    report.show(result, options.output)
     return _fail(reason) if (reason := shortfall(result, options.check)) else 0
 
 

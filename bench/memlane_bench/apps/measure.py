@@ -4,7 +4,7 @@ import importlib.util
 import os
 import sys
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import asdict, dataclass, replace
 from datetime import UTC, datetime
@@ -47,7 +47,8 @@ class Plan:
     service: str
 
 
-def measure(plan: Plan) -> Run:
+def measure(plan: Plan, show: Callable[[Run], None]) -> Run:
+    """Gives `show` the finished workloads, also if the run is cut short."""
     began = time.monotonic()
     run = Run(
         started=datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ"),
@@ -56,14 +57,18 @@ def measure(plan: Plan) -> Run:
         matrix=any(load.cpus for load in plan.loads),
         machine=_describe_machine(),
     )
-    with _venue(plan) as venue:
-        for number, name in enumerate(plan.workloads, 1):
-            heading = f"[{number}/{len(plan.workloads)}] {name}"
-            run.workloads.append(_measure_workload(plan, venue, name, heading))
-    run.seconds = time.monotonic() - began
-    run.verdicts = [verdict for each in run.workloads for verdict in targets.judge(each)]
-    run.claims = targets.claims(run.workloads)
-    run.notes = list(_notes(plan, run))
+    try:
+        with _venue(plan) as venue:
+            for number, name in enumerate(plan.workloads, 1):
+                heading = f"[{number}/{len(plan.workloads)}] {name}"
+                run.workloads.append(_measure_workload(plan, venue, name, heading))
+    finally:
+        if run.workloads:
+            run.seconds = time.monotonic() - began
+            run.verdicts = [verdict for each in run.workloads for verdict in targets.judge(each)]
+            run.claims = targets.claims(run.workloads)
+            run.notes = list(_notes(plan, run))
+            show(run)
     return run
 
 
@@ -126,6 +131,8 @@ def _obstacle(plan: Plan, modules: Iterable[str], cell: Cell) -> str:
 
 
 def _notes(plan: Plan, run: Run) -> Iterator[str]:
+    if unfinished := plan.workloads[len(run.workloads) :]:
+        yield f"The run was cut short, and lacks {', '.join(unfinished)}."
     measured = [cell for each in run.workloads for cell in each.cells if cell.summary]
     paths = [cell.path for cell in measured if cell.path]
     if any(path["page_size"] <= 4096 for path in paths):

@@ -2,6 +2,7 @@
 
 import json
 import os
+import select
 import signal
 import sys
 from contextlib import suppress
@@ -33,11 +34,9 @@ class Worker(Child):
         super().__init__(name, command, environment)
 
     def __exit__(self, *_: object) -> None:
-        # Ray's server has processes of its own.
-        family = procfs.with_descendants([self.pid]) if self._process.returncode is None else []
-        for pid in family:
-            with suppress(ProcessLookupError):
-                os.kill(pid, signal.SIGKILL)
+        if self._process.returncode is None:
+            # Ray's server has processes of its own, which write to its directory until they end.
+            _kill_and_wait(procfs.with_descendants([self.pid]))
         with suppress(BrokenPipeError):
             super().__exit__()
 
@@ -53,3 +52,16 @@ class Worker(Child):
         if isinstance(answer, dict) and "error" in answer:
             raise ChildError(f"{self.name} failed: {answer['error']}")
         return answer
+
+
+def _kill_and_wait(pids: list[int]) -> None:
+    handles = []
+    for pid in pids:
+        with suppress(ProcessLookupError):
+            handles.append(os.pidfd_open(pid))
+            signal.pidfd_send_signal(handles[-1], signal.SIGKILL)
+    for handle in handles:
+        ended = select.poll()
+        ended.register(handle, select.POLLIN)
+        ended.poll()
+        os.close(handle)

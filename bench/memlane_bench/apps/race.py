@@ -1,5 +1,6 @@
 """Times the cells of one workload under one load, in interleaved turns."""
 
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, dataclass, replace
@@ -20,6 +21,8 @@ from .usage import Meter, Usage
 # Tuned gRPC's heap goes on growing for the first few calls.
 FIRST_REHEARSALS = 4
 OFFLOAD_EVERYTHING = {"offloadThreshold": 1}
+# How long a new policy may take to reach the clients and the server.
+POLICY_SECONDS = 30
 
 
 @dataclass(frozen=True)
@@ -144,11 +147,23 @@ class Race:
         if cell.setting.role == "offload-baseline" and (sidecar := self._venue.sidecar):
             sidecar.set_policy(OFFLOAD_EVERYTHING)
             try:
+                deadline = time.monotonic() + POLICY_SECONDS
+                while self._is_held_by_the_threshold(cell) and time.monotonic() < deadline:
+                    time.sleep(0.05)
                 yield
             finally:
                 sidecar.set_policy({})
         else:
             yield
+
+    def _is_held_by_the_threshold(self, cell: Cell) -> bool:
+        self._ask("memlane", "rehearse", asdict(cell.setting), 1)
+        taken = self._ask("memlane", "take_paths")
+        return any(
+            cells.is_below_threshold(path)
+            for paths in taken
+            for path in (*paths["request"], *paths["reply"])
+        )
 
     @contextmanager
     def _recording_failure(self, transport: str) -> Iterator[None]:

@@ -44,7 +44,7 @@ class Workload(ABC):
     library: str
     modules: tuple[str, ...]
     """What it imports."""
-    requests = 3
+    requests = 2
     """How many a client sends in a turn."""
     request: Layout
     reply: Layout

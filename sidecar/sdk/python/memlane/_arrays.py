@@ -34,7 +34,7 @@ def empty(
         lengths = lengths if isinstance(lengths, Iterable) else (lengths,)
     # Other dtypes can be equal and yet differ in metadata, and a list of fields cannot be a key.
     plain = isinstance(dtype, _NAMES) or (isinstance(dtype, np.dtype) and dtype.isbuiltin == 1)
-    layout = _known_layout if plain else _layout
+    layout: Callable[..., Any] = _known_layout if plain else _layout
     dimensions, element, size = layout(dtype, *map(operator.index, lengths))
     if size == 0:
         return np.empty(dimensions, element)

@@ -140,6 +140,7 @@ def _overlap(
     """`pace` gives the mode and the depth, and is asked again for each call."""
     may_refill = type(payloads) not in (list, tuple)
     calls: deque[Future] = deque()
+    remaining, failure, slow = iter(payloads), None, False
 
     def collect() -> Message:
         # The call stays in the queue while it is waited for, so that Ctrl-C cancels it too.
@@ -154,7 +155,6 @@ def _overlap(
         slow = may_refill and time.monotonic() - asked >= _SLOW_PAYLOAD_SECONDS
         return payload
 
-    remaining, failure, slow = iter(payloads), None, False
     try:
         while True:
             mode, depth = pace()
