@@ -60,7 +60,7 @@ In a cluster, the call goes through the gateway under a ServiceAccount's identit
 		if err != nil {
 			return err
 		}
-		defer destination.abandon()
+		defer destination.close()
 		door, err := way.open(ctx)
 		if err != nil {
 			return err

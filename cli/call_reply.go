@@ -6,13 +6,16 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"net/http"
 	"net/url"
 	"os"
+	"path/filepath"
 	"strings"
 	"time"
 	"unicode/utf8"
 
+	"github.com/google/renameio/v2"
 	"github.com/spf13/cobra"
 )
 
@@ -31,40 +34,53 @@ type callReport struct {
 }
 
 // destination is the file of --save. It is opened before the call, so that no reply is lost for
-// want of a place, and keeps its contents until there is a reply.
+// want of a place, and keeps its contents until all of the reply has come.
 type destination struct {
-	file  *os.File
-	isNew bool
+	file *os.File
+	// Nil for a device or a pipe, which is written as it is.
+	draft *renameio.PendingFile
 }
 
 func openDestination(path string) (*destination, error) {
+	d := &destination{}
 	if path == "" {
-		return &destination{}, nil
+		return d, nil
 	}
-	_, errStat := os.Lstat(path)
-	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE, 0o666)
+	// Renaming would also replace a file that is read-only.
+	old, err := os.OpenFile(path, os.O_WRONLY, 0)
+	if err == nil {
+		if info, err := old.Stat(); err == nil && !info.Mode().IsRegular() {
+			return &destination{file: old}, nil
+		}
+		_ = old.Close()
+		path, err = filepath.EvalSymlinks(path)
+	} else if errors.Is(err, fs.ErrNotExist) {
+		err = nil
+	}
+	if err == nil {
+		d.draft, err = renameio.NewPendingFile(path, renameio.WithTempDir(filepath.Dir(path)), renameio.WithPermissions(0o666), renameio.WithExistingPermissions())
+	}
 	if err != nil {
 		return nil, fmt.Errorf("cannot write --save: %w", err)
 	}
-	return &destination{file: file, isNew: errStat != nil}, nil
+	d.file = d.draft.File
+	return d, nil
 }
 
 func (d *destination) fill(reply io.Reader) (int64, error) {
-	_ = d.file.Truncate(0) // A device or a pipe has nothing to truncate.
 	written, err := io.Copy(d.file, reply)
-	if err = errors.Join(err, d.file.Close()); err == nil {
-		d.file = nil
+	if err == nil && d.draft != nil {
+		err = d.draft.CloseAtomicallyReplace()
 	}
 	return written, err
 }
 
-func (d *destination) abandon() {
-	if d.file == nil {
-		return
-	}
-	_ = d.file.Close()
-	if d.isNew {
-		_ = os.Remove(d.file.Name())
+// close removes a draft that has not become the file.
+func (d *destination) close() {
+	if d.draft != nil {
+		_ = d.draft.Cleanup()
+	} else if d.file != nil {
+		_ = d.file.Close()
 	}
 }
 

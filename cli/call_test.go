@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"testing/iotest"
 )
 
 func writeTestFile(t *testing.T, directory, name, content string) string {
@@ -36,6 +37,31 @@ func TestCallReachesTheLocalBridgeAndKeepsAnOldFileWhenItFails(t *testing.T) {
 	}
 }
 
+func TestASavedReplyReplacesAFileWholeOrNotAtAll(t *testing.T) {
+	directory := t.TempDir()
+	path, link := writeTestFile(t, directory, "labels", "old"), filepath.Join(directory, "link")
+	if err := os.Symlink(path, link); err != nil {
+		t.Fatal(err)
+	}
+	for _, c := range []struct {
+		to    string
+		reply io.Reader
+		want  string
+	}{
+		{path, io.MultiReader(strings.NewReader("half"), iotest.ErrReader(io.ErrUnexpectedEOF)), "old"},
+		{os.DevNull, strings.NewReader("lost"), "old"},
+		{link, strings.NewReader("new"), "new"},
+	} {
+		saved := must(openDestination(c.to))
+		_, _ = saved.fill(c.reply)
+		saved.close()
+		got, mode, files := string(must(os.ReadFile(path))), must(os.Stat(path)).Mode(), must(os.ReadDir(directory))
+		if got != c.want || mode != 0o600 || len(files) != 2 {
+			t.Errorf("saving to %s left %q with mode %v, among %v", c.to, got, mode, files)
+		}
+	}
+}
+
 func TestCallSendsATokenAndATypedPayloadToAGateway(t *testing.T) {
 	directory := isolate(t)
 	t.Setenv("KUBECONFIG", filepath.Join(directory, "none"))
@@ -52,7 +78,7 @@ func TestCallSendsATokenAndATypedPayloadToAGateway(t *testing.T) {
 	authority := pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: gateway.Certificate().Raw})
 	output, status := execute(t, "call", "detector", "a/b?", "-n", "vision", "-o", "json", "--timeout", "1m",
 		"--data", "@"+writeTestFile(t, directory, "t.feather", "ARROW1.."), "-m", "Note=é\r\n=%", "--gateway", gateway.URL,
-		"--token-file", writeTestFile(t, directory, "token", "secret\n"), "--ca-file", writeTestFile(t, directory, "ca", string(authority)))
+		"--token-file", writeTestFile(t, directory, "token", "\ufeffsecret\r\n"), "--ca-file", writeTestFile(t, directory, "ca", "\ufeff"+string(authority)))
 	var report callReport
 	if err := json.Unmarshal([]byte(output), &report); err != nil || status != 0 {
 		t.Fatalf("status %d: %s", status, output)

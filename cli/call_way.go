@@ -10,7 +10,6 @@ import (
 	"net"
 	"net/http"
 	"net/url"
-	"os"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -20,6 +19,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/utils/ptr"
+
+	"memlane.io/memlane/operator/api/typed"
 )
 
 const (
@@ -99,14 +100,14 @@ func (w *callWay) applyGatewayFlags(d *door) error {
 		d.transport.Proxy = http.ProxyFromEnvironment
 	}
 	if w.tokenFile != "" {
-		token, err := os.ReadFile(w.tokenFile)
+		token, err := typed.ReadFile(w.tokenFile)
 		if d.token = strings.TrimSpace(string(token)); d.token == "" {
 			return fmt.Errorf("cannot read --token-file: %w", cmp.Or(err, errors.New("it is empty")))
 		}
 	}
 	if w.caFile != "" {
 		authorities := x509.NewCertPool()
-		if certificates, err := os.ReadFile(w.caFile); !authorities.AppendCertsFromPEM(certificates) {
+		if certificates, err := typed.ReadFile(w.caFile); !authorities.AppendCertsFromPEM(certificates) {
 			return fmt.Errorf("cannot read --ca-file: %w", cmp.Or(err, errors.New("it holds no PEM certificate")))
 		}
 		d.transport.TLSClientConfig = &tls.Config{RootCAs: authorities, MinVersion: tls.VersionTLS12}

@@ -124,7 +124,7 @@ but keeps the selector unless it has one.`,
 		}
 		before, after, err := store.set(cmd.Context(), args[0], edit)
 		if err != nil {
-			return nil, err
+			return nil, edit.locate(err)
 		}
 		describeChange(r, before, after, edit.dryRun)
 		return after.object, nil
@@ -150,11 +150,11 @@ func (e policyEdit) applyTo(current spec) (spec, error) {
 		edited = convert[spec](current)
 	}
 	if e.fileName != "" {
-		var err error
-		if edited, err = parsePolicyFile(e.file); err != nil {
+		file, err := parsePolicyFile(e.file)
+		if err != nil {
 			return nil, fmt.Errorf("%s: %w", e.fileName, err)
 		}
-		if edited[selectorKey] == nil && current[selectorKey] != nil {
+		if edited = file.settings; edited[selectorKey] == nil && current[selectorKey] != nil {
 			edited[selectorKey] = current[selectorKey]
 		}
 	}
@@ -164,6 +164,19 @@ func (e policyEdit) applyTo(current spec) (spec, error) {
 		}
 	}
 	return edited, nil
+}
+
+// locate adds the file's lines to a refusal from a server, which has seen only the settings.
+func (e policyEdit) locate(refusal error) error {
+	file, err := parsePolicyFile(e.file)
+	for _, assignment := range e.assignments {
+		path, _, _ := strings.Cut(assignment, "=")
+		delete(file.lines, path)
+	}
+	if lines := file.linesIn(refusal.Error()); err == nil && len(lines) > 0 {
+		return fmt.Errorf("%s: %s: %w", e.fileName, strings.Join(lines, ", "), refusal)
+	}
+	return refusal
 }
 
 func describeChange(r *report, before, after shownPolicy, dryRun bool) {

@@ -17,6 +17,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 
+	"memlane.io/memlane/operator/api/typed"
 	"memlane.io/memlane/operator/api/v1alpha1"
 )
 
@@ -53,7 +54,7 @@ var policyKeys = []policyKey{
 	{"memory.placement", "local", readWord(nil)},
 	{"remote", "fallback", readWord(onOff("fallback", "never"))},
 	{allowKey, "", readCallers},
-	{"autotune.mode", "recommend", readWord(map[string]string{"false": "off", "no": "off"})},
+	{"autotune.mode", "recommend", readWord(map[string]string{"false": "off", "no": "off", "disabled": "off"})},
 	{"autotune.objective", "latency", readWord(nil)},
 }
 
@@ -65,14 +66,24 @@ func findKey(path string) (policyKey, error) {
 		}
 		paths = append(paths, key.path)
 	}
-	return policyKey{}, fmt.Errorf("a policy has no key %q; use one of %s", path, list(paths))
+	return policyKey{}, fmt.Errorf("a policy has no key %q%s; use one of %s", path, typed.Suggestion(path, append(policySections(), paths...)), list(paths))
+}
+
+// policySections are the keys that hold others.
+func policySections() (sections []string) {
+	for _, key := range policyKeys {
+		if section, _, nested := strings.Cut(key.path, "."); nested {
+			sections = append(sections, section)
+		}
+	}
+	return sections
 }
 
 func (k policyKey) fields() []string { return strings.Split(k.path, ".") }
 
 // set reads text into s. `auto` means the built-in value even where that has another name.
 func (k policyKey) set(s spec, text string) error {
-	if text = strings.TrimSpace(text); k.builtIn != "" && strings.EqualFold(text, "auto") {
+	if text = strings.TrimSpace(text); k.builtIn != "" && (text == "" || strings.EqualFold(text, "auto")) {
 		text = k.builtIn
 	}
 	value, err := k.read(text)
@@ -147,7 +158,7 @@ func completeKeys(*cobra.Command, []string, string) ([]string, cobra.ShellCompDi
 }
 
 func onOff(on, off string) map[string]string {
-	return map[string]string{"on": on, "true": on, "yes": on, "off": off, "false": off, "no": off}
+	return map[string]string{"on": on, "true": on, "yes": on, "enabled": on, "off": off, "false": off, "no": off, "disabled": off}
 }
 
 func readWord(synonyms map[string]string) func(string) (any, error) {

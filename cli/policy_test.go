@@ -68,25 +68,6 @@ func TestEditsAreSpelledAsTheAPIServerWantsThem(t *testing.T) {
 	}
 }
 
-func TestAMistakeInAFileIsRefusedWithItsPlace(t *testing.T) {
-	for file, want := range map[string]string{
-		"# nothing":                    "there is no policy here",
-		"mode: sync\nmode: async":      `line 2: mapping key "mode" already defined`,
-		"memory:\n  qouta: 1Gi":        `line 2: a policy has no key "memory.qouta"`,
-		"\nmemory: 2Gi":                "line 2: expected a map",
-		"mode: [sync]":                 "line 1: mode takes a single value",
-		"polling:\n  spinBudget: 50":   "line 2: polling.spinBudget",
-		"spec:\nmode: sync":            "line 2: \"mode\" does not belong at the top",
-		"mode: sync\n---\nmode: async": "several YAML documents",
-		"kind: Deployment":             `line 1: the kind is "Deployment"`,
-		"memory:\n\tquota: 1Gi":        "indented with spaces",
-	} {
-		if _, err := parsePolicyFile([]byte(file)); err == nil || !strings.Contains(err.Error(), want) {
-			t.Errorf("%q: got %v, want %q", file, err, want)
-		}
-	}
-}
-
 func TestPoliciesOfARunningSidecarAreShownAndChanged(t *testing.T) {
 	directory := useBuiltSidecar(t)
 	startUp(t, "--calibration", "off", "--hugepages", "off")

@@ -80,7 +80,7 @@ func TestAMistakeIsRefusedWithWhatWouldBeValid(t *testing.T) {
 		"annotations: {~inject: enable}":                  `"enable" is not valid; use enabled or disabled`,
 		"annotations: {~inject: ''}":                      "use enabled or disabled",
 		"labels: {~inject: 'yes'}":                        "use enabled or disabled",
-		"annotations: {~injct: enabled}":                  "injct is not one of memlane's annotations; use memlane.io/inject, memlane.io/serve",
+		"annotations: {~injct: enabled}":                  "injct is not one of memlane's annotations (did you mean memlane.io/inject?); use memlane.io/inject, memlane.io/serve",
 		"annotations: {Memlane.io/inject: enabled}":       "not one of memlane's annotations",
 		"labels: {~serve: a}":                             "move it to the annotations",
 		"labels: {~enabled: 'true'}":                      "not one of memlane's labels",

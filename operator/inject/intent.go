@@ -12,6 +12,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/validation"
 
+	"memlane.io/memlane/operator/api/typed"
 	"memlane.io/memlane/operator/api/v1alpha1"
 )
 
@@ -154,7 +155,7 @@ func (r *reader) reason(namespaceLabels map[string]string, preload bool) Reason 
 func (r *reader) checkKeys() {
 	for _, key := range slices.Sorted(maps.Keys(r.pod.Annotations)) {
 		if isOurs(key) && key != v1alpha1.AnnotationWorkload && !slices.Contains(Annotations, key) {
-			r.refuse("%s is not one of memlane's annotations; use %s", key, oneOf(Annotations))
+			r.refuse("%s is not one of memlane's annotations%s; use %s", key, typed.Suggestion(key, Annotations), oneOf(Annotations))
 		}
 	}
 	for _, key := range slices.Sorted(maps.Keys(r.pod.Labels)) {

@@ -2,7 +2,6 @@ package oci
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -14,6 +13,7 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/empty"
 	"github.com/google/go-containerregistry/pkg/v1/layout"
 	"github.com/google/go-containerregistry/pkg/v1/remote"
+	"github.com/google/renameio/v2"
 )
 
 // Destination is a registry, and a path in it. With the zero value, images are only archived.
@@ -81,7 +81,7 @@ func Publish(ctx context.Context, recipe Recipe, destination Destination, direct
 	if recipe.ValuesUnder != "" {
 		values = fmt.Sprintf("%s:\n  image: {repository: %q, tag: %q}\n", recipe.ValuesUnder, repository, tag)
 	}
-	return reference, os.WriteFile(filepath.Join(directory, recipe.Name+".yaml"), []byte(values), 0o644)
+	return reference, renameio.WriteFile(filepath.Join(directory, recipe.Name+".yaml"), []byte(values), 0o644)
 }
 
 func (d Destination) push(ctx context.Context, image v1.Image, references []string) error {
@@ -118,9 +118,13 @@ func WriteArchive(path string, image v1.Image, references ...string) error {
 			return err
 		}
 	}
-	file, err := os.Create(path)
+	draft, err := renameio.NewPendingFile(path, renameio.WithPermissions(0o644))
 	if err != nil {
 		return err
 	}
-	return errors.Join(writeTar(file, scratch), file.Close())
+	defer func() { _ = draft.Cleanup() }()
+	if err := writeTar(draft, scratch); err != nil {
+		return err
+	}
+	return draft.CloseAtomicallyReplace()
 }

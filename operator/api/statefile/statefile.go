@@ -8,6 +8,10 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+
+	"github.com/google/renameio/v2"
+
+	"memlane.io/memlane/operator/api/typed"
 )
 
 type envelope struct {
@@ -24,24 +28,42 @@ func Save(path string, version int, data any) error {
 	return Replace(path, text)
 }
 
-// Load reads what Save stored into the pointer data. It fails with fs.ErrNotExist if nothing was.
+// Load reads what Save stored into the pointer data, also after a person has edited it. It fails with
+// fs.ErrNotExist if nothing was stored.
 func Load(path string, version int, data any) error {
-	text, err := os.ReadFile(path)
+	text, err := typed.ReadFile(path)
 	if err != nil {
 		return err
 	}
-	var raw json.RawMessage
-	stored := envelope{Data: &raw}
+	stored := envelope{Data: new(json.RawMessage)}
 	if err := json.Unmarshal(text, &stored); err != nil {
-		return fmt.Errorf("%s is damaged: %w", path, err)
+		return damaged(path, text, err)
 	}
 	if stored.Version != version {
 		return fmt.Errorf("%s has format %d, and this release reads %d", path, stored.Version, version)
 	}
-	if err := json.Unmarshal(raw, data); err != nil {
-		return fmt.Errorf("%s is damaged: %w", path, err)
+	if raw, _ := stored.Data.(*json.RawMessage); raw != nil && len(*raw) == 0 {
+		return fmt.Errorf(`%s is damaged: it has no "data"`, path)
+	}
+	// From the whole text again, so that an error's offset is the file's.
+	if err := json.Unmarshal(text, &envelope{Data: data}); err != nil {
+		return damaged(path, text, err)
 	}
 	return nil
+}
+
+func damaged(path string, text []byte, err error) error {
+	var syntax *json.SyntaxError
+	var misfit *json.UnmarshalTypeError
+	switch {
+	case errors.As(err, &syntax):
+		text = text[:syntax.Offset]
+	case errors.As(err, &misfit):
+		text = text[:min(int(misfit.Offset), len(text))]
+	default:
+		return fmt.Errorf("%s is damaged: %w", path, err)
+	}
+	return fmt.Errorf("%s is damaged at line %d: %w", path, 1+bytes.Count(text, []byte("\n")), err)
 }
 
 // Replace gives a file new contents, unless it has them. A reader sees the old ones or the new.
@@ -52,14 +74,5 @@ func Replace(path string, text []byte) error {
 	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
 		return err
 	}
-	draft, err := os.CreateTemp(filepath.Dir(path), ".draft-")
-	if err != nil {
-		return err
-	}
-	defer os.Remove(draft.Name())
-	_, err = draft.Write(text)
-	if err := errors.Join(err, draft.Chmod(0o644), draft.Sync(), draft.Close()); err != nil {
-		return err
-	}
-	return os.Rename(draft.Name(), path)
+	return renameio.WriteFile(path, text, 0o644, renameio.WithTempDir(filepath.Dir(path)), renameio.IgnoreUmask())
 }

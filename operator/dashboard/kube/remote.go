@@ -15,6 +15,7 @@ import (
 	"path/filepath"
 	"sync"
 
+	"github.com/google/renameio/v2"
 	admissionregistrationv1 "k8s.io/api/admissionregistration/v1"
 	authenticationv1 "k8s.io/api/authentication/v1"
 	authorizationv1 "k8s.io/api/authorization/v1"
@@ -161,7 +162,7 @@ func (r *Remote) proofOtherThan(ctx context.Context, refused string) (string, er
 	}
 	// Keeping it only saves the next command from filing another.
 	if r.proof = proof; r.kept != "" && os.MkdirAll(filepath.Dir(r.kept), 0o700) == nil {
-		_ = os.WriteFile(r.kept, []byte(proof), 0o600)
+		_ = renameio.WriteFile(r.kept, []byte(proof), 0o600)
 	}
 	return proof, nil
 }

@@ -1,22 +1,27 @@
 //! Reads a policy from YAML or JSON: a bare spec, or a document that has one under `spec`.
 
 use std::borrow::Cow;
+use std::collections::HashSet;
+use std::str::FromStr;
 
-use serde::Deserialize;
 use serde::de::IgnoredAny;
+use serde::{Deserialize, Deserializer};
 use serde_norway::Value;
 
 use super::Policy;
-use super::scalar::suggestion;
+use super::scalar::{from_text, suggestion};
 
+const GROUP: &str = "memlane.io/";
 const API_VERSION: &str = "memlane.io/v1alpha1";
 const KIND: &str = "OffloadPolicy";
 
 #[derive(Deserialize)]
-#[serde(deny_unknown_fields, rename_all = "camelCase")]
+#[serde(deny_unknown_fields)]
 struct Document {
-    api_version: Option<String>,
-    kind: Option<String>,
+    #[serde(rename = "apiVersion")]
+    _api_version: Option<IgnoredAny>,
+    #[serde(rename = "kind")]
+    _kind: Option<IgnoredAny>,
     #[serde(rename = "metadata")]
     _metadata: Option<IgnoredAny>,
     spec: Option<Policy>,
@@ -24,52 +29,83 @@ struct Document {
     _status: Option<IgnoredAny>,
 }
 
+/// Read before the rest, so that another resource is refused for what it is and not for its keys.
+#[derive(Deserialize)]
+struct Head {
+    #[serde(rename = "apiVersion")]
+    _api_version: Option<Ours<false>>,
+    #[serde(rename = "kind")]
+    _kind: Option<Ours<true>>,
+}
+
+/// A policy's own `kind`, or else its `apiVersion`.
+struct Ours<const IS_KIND: bool>;
+
+impl<const IS_KIND: bool> FromStr for Ours<IS_KIND> {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        match if IS_KIND { KIND } else { API_VERSION } {
+            wanted if wanted == text => Ok(Self),
+            wanted => Err(format!("it is {text:?}, and a policy's is {wanted}")),
+        }
+    }
+}
+
+impl<'de, const IS_KIND: bool> Deserialize<'de> for Ours<IS_KIND> {
+    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        from_text(input)
+    }
+}
+
 /// The error names the key, its line and what would be accepted.
 pub fn parse(bytes: &[u8]) -> Result<Policy, String> {
     // Text copied from a web page has spaces that YAML takes for letters.
     let text = decode(bytes)?.replace('\u{a0}', " ");
-    let documents = || serde_norway::Deserializer::from_str(&text);
-
-    // A stray `---` makes an empty document, so look for the one that has content.
-    let mut found = None;
-    for (index, document) in documents().enumerate() {
-        let outline =
-            Value::deserialize(document).map_err(|error| explain_syntax(&error, &text))?;
-        if !outline.is_null() && found.replace((index, outline)).is_some() {
-            return Err("there are several YAML documents here; give one policy".to_owned());
-        }
-    }
-    let Some((index, outline)) = found else {
+    let Some((index, outline)) = only_policy(&text)? else {
         return Ok(Policy::default());
     };
-    if let Some(kind) = outline
-        .get("kind")
-        .and_then(Value::as_str)
-        .filter(|kind| *kind != KIND)
-    {
-        return Err(format!("the kind is {kind:?}, and a policy's is {KIND}"));
-    }
-
     // Read it again from the text, because a `Value` has lost the line numbers.
-    let source = documents()
-        .nth(index)
-        .expect("the same text has the same documents");
+    let source = || document(&text, index);
     if !["spec", "apiVersion", "kind"]
         .iter()
         .any(|key| outline.get(key).is_some())
     {
-        return Policy::deserialize(source).map_err(explain);
+        return Policy::deserialize(source()).map_err(explain);
     }
-    let document = Document::deserialize(source).map_err(explain)?;
-    match document.api_version {
-        Some(version) if version != API_VERSION => {
-            let kind = document.kind.as_deref().unwrap_or("policy");
-            Err(format!(
-                "this {kind} has apiVersion {version}; the sidecar reads {API_VERSION}"
-            ))
+    Head::deserialize(source()).map_err(explain)?;
+    let document = Document::deserialize(source()).map_err(explain)?;
+    Ok(document.spec.unwrap_or_default())
+}
+
+fn document(text: &str, index: usize) -> serde_norway::Deserializer<'_> {
+    serde_norway::Deserializer::from_str(text)
+        .nth(index)
+        .expect("the same text has the same documents")
+}
+
+/// The policy may stand among empty documents and other resources. Without one, this gives the
+/// first of those resources, which is then refused.
+fn only_policy(text: &str) -> Result<Option<(usize, Value)>, String> {
+    let (mut policy, mut other) = (None, None);
+    for (index, source) in serde_norway::Deserializer::from_str(text).enumerate() {
+        let outline = Value::deserialize(source).map_err(|error| explain_syntax(&error, text))?;
+        // By the group, so that a mistyped kind of ours is refused and not passed over.
+        let version = outline.get("apiVersion").and_then(Value::as_str);
+        if version.is_some_and(|version| !version.starts_with(GROUP)) {
+            other.get_or_insert((index, outline));
+        } else if !outline.is_null() && policy.replace((index, outline)).is_some() {
+            // The parser tells a place only in an error.
+            let misread = <()>::deserialize(document(text, index));
+            let line = misread.err().map_or(1, |error| line_of(&error));
+            return Err(format!("a second policy starts at line {line}; give one"));
         }
-        _ => Ok(document.spec.unwrap_or_default()),
     }
+    Ok(policy.or(other))
+}
+
+fn line_of(error: &serde_norway::Error) -> usize {
+    error.location().map_or(1, |place| place.line())
 }
 
 /// UTF-8 with or without a byte order mark, or the UTF-16 that PowerShell's `>` writes.
@@ -90,7 +126,13 @@ fn decode(bytes: &[u8]) -> Result<Cow<'_, str>, String> {
 
 /// The parser's own words seldom name the usual causes.
 fn explain_syntax(error: &serde_norway::Error, text: &str) -> String {
-    let line = error.location().map_or(1, |place| place.line());
+    let (line, message) = (line_of(error), error.to_string());
+    if let Some((_, rest)) = message.split_once("duplicate entry with key ")
+        && let Some(key) = rest.split('"').nth(1)
+    {
+        let line = line_of_repeat(text, key, line).unwrap_or(line);
+        return format!("the key {key:?} is repeated at line {line}; keep one");
+    }
     let starts = |line: &str, prefix| line.trim_start_matches(' ').starts_with(prefix);
     let hint = if text.lines().any(|line| starts(line, "```")) {
         "; remove the ``` lines"
@@ -105,7 +147,18 @@ fn explain_syntax(error: &serde_norway::Error, text: &str) -> String {
     } else {
         ""
     };
-    format!("not valid YAML or JSON: {error}{hint}")
+    format!("not valid YAML or JSON: {message}{hint}")
+}
+
+/// The parser gives only the line at which the map starts.
+fn line_of_repeat(text: &str, key: &str, map_line: usize) -> Option<usize> {
+    let mut indents = HashSet::new();
+    let mut lines = (1..).zip(text.lines()).skip(map_line - 1);
+    let repeat = lines.find(|(_, line)| {
+        let name = line.split(':').next().unwrap_or_default();
+        name.trim_matches([' ', '\t', '-', '"', '\'']) == key && !indents.insert(name.find(key))
+    });
+    repeat.map(|(number, _)| number)
 }
 
 /// Adds the nearest key to serde's "unknown field `x`, expected one of `a`, `b`".
@@ -115,7 +168,11 @@ fn explain(error: serde_norway::Error) -> String {
         return message;
     };
     let mut names = names.split('`').skip(1).step_by(2);
-    let hint = suggestion(names.next().unwrap_or_default(), names);
+    let unknown = names.next().unwrap_or_default();
+    let hint = match unknown.split_once('.') {
+        Some((outer, inner)) => format!("; nest it, as `{outer}: {{{inner}: ...}}`"),
+        None => suggestion(unknown, names),
+    };
     // The parser leaves out the place when it is the very first character.
     let place = if message.contains(" at line ") {
         ""
@@ -170,6 +227,7 @@ mod tests {
             "{\n\t\"delivery\": \"isolated\"\n}",
             "spec: {delivery: Isolated}",
             "delivery:\u{a0}isolated",
+            "apiVersion: v1\nkind: Service\n---\ndelivery: isolated",
             "\u{feff}# why\r\nspec:\r\n  delivery: isolated  # because\r\n  memory:\r\n",
             "---\napiVersion: memlane.io/v1alpha1\nkind: OffloadPolicy\nmetadata: {name: a}\n\
              spec: {delivery: isolated}\nstatus: {}\n---\n",
@@ -267,18 +325,18 @@ mod tests {
                 "{\n// why\n\"mode\": \"sync\",\n\"remote\": \"never\"}",
                 ["not valid YAML", "line 3", "not //"],
             ),
-            ("mode: sync\nmode: async", ["duplicate", "mode", ""]),
+            ("mode: sync\nmode: async", ["repeated", "mode", "line 2"]),
             (
                 "mode: sync\n---\nmode: async",
-                ["several", "one policy", ""],
+                ["a second policy", "line 3", "give one"],
             ),
             (
                 "kind: Deployment\nspec: {replicas: 1}",
-                ["Deployment", KIND, ""],
+                ["Deployment", KIND, "line 1"],
             ),
             (
                 "apiVersion: memlane.io/v2\nspec: {}",
-                ["memlane.io/v2", API_VERSION, ""],
+                ["memlane.io/v2", API_VERSION, "line 1"],
             ),
         ] {
             let error = parse(text.as_bytes()).unwrap_err();

@@ -128,8 +128,8 @@ choice! {
     /// Whether a copy leaves its data in the cache.
     CacheInjection {
         Auto = "auto",
-        Always = "always" | "on" | "true" | "yes",
-        Never = "never" | "off" | "false" | "no",
+        Always = "always" | "on" | "true" | "yes" | "enabled",
+        Never = "never" | "off" | "false" | "no" | "disabled",
     }
 }
 
@@ -164,16 +164,16 @@ choice! {
 choice! {
     /// Whether a call may leave the node.
     Remote {
-        Fallback = "fallback" | "auto" | "on" | "true" | "yes",
-        Never = "never" | "off" | "false" | "no",
+        Fallback = "fallback" | "auto" | "on" | "true" | "yes" | "enabled",
+        Never = "never" | "off" | "false" | "no" | "disabled",
     }
 }
 
 choice! {
     /// What the tuner does with its findings.
     AutotuneMode {
-        Recommend = "recommend",
-        Off = "off" | "false" | "no",
+        Recommend = "recommend" | "auto",
+        Off = "off" | "false" | "no" | "disabled",
         Apply = "apply",
     }
 }
@@ -181,7 +181,7 @@ choice! {
 choice! {
     /// What the tuner improves.
     Objective {
-        Latency = "latency",
+        Latency = "latency" | "auto",
         Throughput = "throughput",
         Cpu = "cpu",
     }

@@ -123,7 +123,8 @@ fn tls_config(export: &Export) -> Result<ClientConfig, String> {
     let mut config = match &export.client {
         None => builder.with_no_client_auth(),
         Some((chain, key)) => {
-            let key = PrivateKeyDer::from_pem_file(key).map_err(|why| unreadable(key, why))?;
+            let key = PrivateKeyDer::from_pem_slice(&read_pem(key)?)
+                .map_err(|why| unreadable(key, why))?;
             (builder.with_client_auth_cert(certificates(chain)?, key)).map_err(explain)?
         }
     };
@@ -135,12 +136,31 @@ fn tls_config(export: &Export) -> Result<ClientConfig, String> {
 }
 
 fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, String> {
-    match CertificateDer::pem_file_iter(path).and_then(Iterator::collect::<Result<Vec<_>, _>>) {
+    match CertificateDer::pem_slice_iter(&read_pem(path)?).collect::<Result<Vec<_>, _>>() {
         Ok(all) if all.is_empty() => Err(unreadable(path, "it has no PEM certificate")),
         read => read.map_err(|why| unreadable(path, why)),
     }
 }
 
+/// The parser would pass over a first entry that follows a byte order mark.
+fn read_pem(path: &Path) -> Result<Vec<u8>, String> {
+    let file = std::fs::read(path).map_err(|why| unreadable(path, why))?;
+    Ok(file.strip_prefix(b"\xef\xbb\xbf").unwrap_or(&file).into())
+}
+
 fn unreadable(path: &Path, why: impl std::fmt::Display) -> String {
     format!("cannot read {}: {why}", path.display())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_bundle_saved_on_windows_loses_no_certificate() {
+        let entry = "-----BEGIN CERTIFICATE-----\r\nAAAA\r\n-----END CERTIFICATE-----\r\n";
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, format!("\u{feff}{entry}{entry}")).unwrap();
+        assert_eq!(certificates(file.path()).unwrap().len(), 2);
+    }
 }
