@@ -121,6 +121,7 @@ func TestEveryNodeBelongsToExactlyOneGroup(t *testing.T) {
 
 func TestWrongValuesAreRefusedWithTheirCause(t *testing.T) {
 	for values, want := range map[string]string{
+		"gateway.enabled=null":                     "missing property 'enabled'",
 		"node.pool.sise=1Gi":                       "sise",
 		"node.pool.size=512m":                      `node.pool.size is "512m"`,
 		"node.pool.size=8":                         "give it a unit",
