@@ -41,8 +41,11 @@ func up(cmd *cobra.Command, args []string) error {
 		return err
 	}
 	if args = flags.sidecar; slices.Contains(args, "--help") || slices.Contains(args, "-h") {
-		fmt.Fprintf(cmd.OutOrStdout(), "%s. Examples:\n%s\n\nFlags:\n%s\nOther flags go to the sidecar:\n\n", cmd.Short, cmd.Example, flags.own.FlagUsages())
-		return runProgram(cmd, program, "--help")
+		help, err := exec.CommandContext(cmd.Context(), program, "--help").Output()
+		// The sidecar's own commands, which come first, are not this one's.
+		_, options, _ := strings.Cut(string(help), "\nOptions:\n")
+		fmt.Fprintf(cmd.OutOrStdout(), "%s. Examples:\n%s\n\nFlags:\n%s\nOther flags go to the sidecar:\n%s", cmd.Short, cmd.Example, flags.own.FlagUsages(), options)
+		return err
 	}
 	if !slices.Contains(args, "--exit-with-stdin") {
 		args = append(args, "--exit-with-stdin")
