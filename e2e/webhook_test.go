@@ -108,6 +108,16 @@ func TestAPodCannotChooseItsWorkloadOrChangeWhatItServes(t *testing.T) {
 	_, err := c.Try("kubectl", "patch", "--namespace", ns.Name, "pod", pod.Name, "--subresource", "status",
 		"--patch", `{"metadata": {"annotations": {"memlane.io/serve": "billing"}}}`)
 	expectText(t, "a change through the status", err, "cannot change on an existing pod")
+
+	// A binding that is admitted then fails on the pod's gate.
+	for serve, want := range map[string]string{"billing": "cannot change on an existing pod", "report": "schedulingGates"} {
+		binding := corev1.Binding{
+			ObjectMeta: metav1.ObjectMeta{Namespace: ns.Name, Name: pod.Name, Annotations: map[string]string{v1alpha1.AnnotationServe: serve}},
+			Target:     corev1.ObjectReference{Name: "anywhere"},
+		}
+		expectText(t, "pods/binding", c.SubResource("binding").Create(t.Context(), pod, binding.DeepCopy()), want)
+		expectText(t, "bindings", c.Create(t.Context(), &binding), want)
+	}
 }
 
 func TestAPodWithASlotOnAnInitContainerCannotChooseItsWorkload(t *testing.T) {

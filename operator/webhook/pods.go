@@ -15,6 +15,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/webhook/admission"
@@ -36,7 +37,9 @@ func (p Pods) Handle(ctx context.Context, request admission.Request) admission.R
 		return admission.Errored(http.StatusBadRequest, err)
 	}
 	pod.Namespace = request.Namespace
-	if request.Operation == admissionv1.Create {
+	if request.Kind.Kind == "Binding" {
+		return p.bind(ctx, pod.ObjectMeta)
+	} else if request.Operation == admissionv1.Create {
 		return p.create(ctx, &pod)
 	}
 	var old corev1.Pod
@@ -75,6 +78,19 @@ func (p Pods) create(ctx context.Context, pod *corev1.Pod) admission.Response {
 		return response.WithWarnings(fmt.Sprintf("this pod will not use memlane; add the annotation %s: enabled", v1alpha1.AnnotationInject))
 	}
 	return response.WithWarnings(p.policyWarnings(ctx, pod)...)
+}
+
+// bind lets a binding repeat its pod's annotations, as some schedulers do, and change none.
+func (p Pods) bind(ctx context.Context, binding metav1.ObjectMeta) admission.Response {
+	var pod corev1.Pod
+	if err := p.API.Get(ctx, client.ObjectKey{Namespace: binding.Namespace, Name: binding.Name}, &pod); err != nil {
+		return admission.Errored(http.StatusInternalServerError, fmt.Errorf("cannot read the binding's pod: %w", err))
+	}
+	bound := labels.Merge(pod.Annotations, binding.Annotations)
+	if err := checkUnchanged(pod.Annotations, bound); err != nil {
+		return refusal(err)
+	}
+	return admission.Allowed("")
 }
 
 // refusal puts the mistakes on one line, since most are read in a controller's event.

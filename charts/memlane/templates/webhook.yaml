@@ -54,3 +54,12 @@ webhooks:
     matchConditions:
       - name: pod-says-nothing-itself
         expression: {{ printf "!%s && !%s" $hasSlot $hasKey | quote }}
+
+  # The API server copies a binding's annotations to its pod. The default scheduler's have none, so they never match.
+  - name: bindings.memlane.io
+    {{- include "memlane.webhook" . | nindent 4 }}
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods/binding, bindings], operations: [CREATE], scope: Namespaced}
+    matchConditions:
+      - name: binding-has-memlane-annotations
+        expression: {{ printf "%s.exists(k, k.startsWith('memlane.io/'))" $new | quote }}
