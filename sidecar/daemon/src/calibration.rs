@@ -60,3 +60,24 @@ fn store(calibration: &Calibration, directory: &Path) -> io::Result<()> {
     draft.persist(directory.join(FILE))?;
     File::open(directory)?.sync_all()
 }
+
+#[cfg(test)]
+mod tests {
+    use memlane_engine::Config;
+    use serde_json::Value;
+
+    use super::*;
+
+    #[test]
+    fn the_first_format_is_still_read() {
+        let (engine, directory) = (Engine::new(Config::default()), tempfile::tempdir().unwrap());
+        let mut first: Value =
+            serde_json::from_str(include_str!("../tests/calibration.v1.json")).unwrap();
+        first["fingerprint"] = engine.fingerprint().into();
+        fs::write(directory.path().join(FILE), first.to_string()).unwrap();
+
+        let (calibration, source) = load_or_measure(&engine, Some(directory.path()));
+        assert_eq!(source, CalibrationSource::Stored);
+        assert_eq!(serde_json::to_value(calibration).unwrap(), first);
+    }
+}
