@@ -1,4 +1,4 @@
-"""What `pip install .` alone must give. .ci/test-install runs this in a clean environment."""
+"""What the wheel alone must give. .ci/test-install runs this in a clean environment."""
 
 import subprocess
 import sys

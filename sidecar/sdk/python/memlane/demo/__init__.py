@@ -20,8 +20,8 @@ def main(argv: Sequence[str]) -> int:
     options = _parser().parse_args(argv)
     if missing := [package for module, package in _EXTRA.items() if not find_spec(module)]:
         return _fail(
-            f"the demo extra is not installed (missing: {', '.join(missing)}). In memlane's "
-            f"source folder, run:\n  {sys.executable} -m pip install '.[demo]'"
+            "the demo extra is not installed. Run:\n"
+            f"  {sys.executable} -m pip install {' '.join(missing)}"
         )
 
     from . import driver, photos
