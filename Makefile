@@ -17,7 +17,6 @@ RUST_PROGRAMS := memlane-sidecar memlane-bench-chain memlane-bench-engine memlan
 # iceoryx2 would change those features, so its benchmark is built apart.
 WITH_SDK_FEATURES := --package memlane-python \
 	$(addprefix --package ,$(filter-out memlane-bench-ipc,$(RUST_PROGRAMS)))
-# install is last, because it rebuilds the Python SDK for another interpreter.
 SUITES := rust gpu loom dsa go python c preload web torch guest e2e install
 LINTERS := rust go generated python web shell helm
 
@@ -39,6 +38,7 @@ GUEST_TOOLS := .tools/guest
 CONSTRAINTS := .ci/constraints.txt
 PIP_INSTALL := $(UV) pip install --quiet --constraints $(CONSTRAINTS)
 CARGO_TARGET_DIR ?= target
+RELEASE := $(shell sed -n 's/^appVersion: //p' charts/memlane/Chart.yaml)
 TORCH_TESTS := sidecar/sdk/python/tests/test_torch.py
 
 # With -trimpath, this lets programs, tests and images share one Go build cache.
@@ -48,8 +48,8 @@ export CGO_ENABLED := 0
 .DELETE_ON_ERROR:
 # Cargo and Go each use every core already, and the suites share the hugepage pool.
 .NOTPARALLEL:
-.PHONY: build programs cli web browser sdk demo bench-docs test lint lint-tools format generate lock clean \
-	install-c images envoy cluster-tools e2e e2e-bench \
+.PHONY: build programs cli web browser sdk demo bench-docs test lint lint-tools format generate surface lock clean \
+	c install-c images dist envoy cluster-tools e2e e2e-bench \
 	$(SUITES:%=test-%) $(LINTERS:%=lint-%)
 
 # Building
@@ -86,14 +86,19 @@ sdk: .venv/.sdk
 	VIRTUAL_ENV="$(CURDIR)/.venv" PATH="$(CURDIR)/$(dir $(UV)):$$PATH" \
 		$(VENV)/maturin develop --release --locked --uv
 
-install-c:
+c:
 	cargo build --release --locked --package memlane-c
+
+install-c: c
 	sidecar/sdk/c/install $(CARGO_TARGET_DIR)/release "$(DESTDIR)$(PREFIX)"
 
 # REGISTRY=registry.example.com/team pushes them too, and IMAGES=memlane builds only that one.
 images: programs cli sdk $(ACCEL_CONFIG) $(if $(filter memlane-envoy,$(IMAGES)),$(ENVOY))
 	go run -trimpath ./charts/images --registry "$$REGISTRY" \
-		--version "$$(sed -n 's/^appVersion: //p' charts/memlane/Chart.yaml)" $(IMAGES)
+		--version $(RELEASE) $(IMAGES)
+
+dist: images c $(HELM)
+	HELM=$(HELM) .ci/dist dist/$(RELEASE) wheel cli c images charts
 
 demo: sdk
 	$(VENV)/python -m memlane demo $(if $(FOLDER),"$$FOLDER")
@@ -178,8 +183,8 @@ test-c test-preload:
 	@.ci/cannot-run $@ "micromamba, which installs its tools, is not on PATH"
 endif
 
-test-install: $(UV)
-	PYTHON="$(PYTHON)" .ci/test-install
+test-install: programs cli sdk
+	PYTHON="$(PYTHON)" .ci/test-install $(UV)
 
 e2e: test-e2e
 
@@ -229,6 +234,10 @@ generate: $(WEB_MODULES)
 	go generate ./...
 	UPDATE_HEADER=1 cargo test --locked --package memlane-c --lib header
 	npm --prefix web run generate
+
+# Records the public interfaces, which test-python then keeps from shrinking.
+surface: build .venv/.dev
+	PYTHONPATH=.ci $(VENV)/python -m surface $(BREAKS)
 
 lint-python: .venv/.dev
 	$(VENV)/ruff check
