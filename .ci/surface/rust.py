@@ -70,7 +70,9 @@ class _Crates:
         first, rest = path[0], path[1:]
         if not (module := self.modules.get(at)):
             return None
-        starts: dict[str, _Path] = {"crate": at[:1], "self": at, "super": at[:-1]} | {c: (c,) for c in _CRATES}
+        starts: dict[str, _Path] = {"crate": at[:1], "self": at, "super": at[:-1]} | {
+            c: (c,) for c in _CRATES
+        }
         if first in starts:
             found: _Path | None = starts[first]
         elif first in module.items:

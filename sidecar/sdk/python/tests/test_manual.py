@@ -3,6 +3,7 @@
 import re
 from pathlib import Path
 
+import pytest
 from mypy import stubtest
 
 import memlane
@@ -32,3 +33,43 @@ def test_every_error_is_in_the_manual():
 
 def test_the_stubs_match_the_native_module():
     assert stubtest.test_stubs(stubtest.parse_options(["memlane._native", "--concise"])) == 0
+
+
+# What the manual's fragments take for granted.
+CONTEXT = """
+
+import numpy as np
+from opentelemetry import trace
+
+tracer, images, batch = trace.get_tracer("manual"), [np.ones((512, 512))] * 2, np.ones((2, 3))
+model, video, served = np.negative, np.ones(8), []
+async def fetch(key): return key
+memlane.Server.serve = lambda server: served.append(server.start())
+
+standing = memlane.Server("standing")
+standing.handler("infer")(lambda request: request.value)
+standing.handler("decode")(lambda request: request.value)
+standing.start(30)
+client, decoder, detector = (memlane.connect("standing", timeout=30) for _ in range(3))
+server = memlane.Server("detector")
+def call(operation, payload):
+    if not served: server.start(30)
+    return memlane.connect("detector", timeout=30).call(operation, payload).value
+"""
+
+
+@pytest.mark.parametrize(
+    ("page", "first_words", "outcome"),
+    [
+        ("python", "server = ", "call('embed', batch)[0, 0] == -1 and call('lookup', 7) == 7"),
+        ("python", "batch = ", "batch.shape == (2, 512, 512) and allocator.fallbacks == 0"),
+        ("chains", "frames = ", "labels.result().value.sum() == 8"),
+        ("remote", "reply = ", "reply.path.delivery == 'shared'"),
+        ("telemetry", "with tracer", "call('infer', batch).sum() == -6"),
+    ],
+)
+def test_a_fragment_runs_in_its_context(shared_rig, page, first_words, outcome):
+    text = (ROOT / f"docs/{page}.md").read_text()
+    fragment = re.search(rf"```python\n({first_words}.*?)```", text, re.DOTALL)[1]
+    shared_rig.start_sidecar()
+    assert shared_rig.start(f"{CONTEXT}\n{fragment}\nprint({outcome})").communicate()[0] == "True\n"

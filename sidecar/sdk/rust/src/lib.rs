@@ -66,3 +66,7 @@ pub use server::{Request, Responder, Server};
 
 /// A result whose error is memlane's by default.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../../docs/rust.md")]
+struct Manual;
