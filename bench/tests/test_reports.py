@@ -4,7 +4,9 @@ import math
 import random
 import re
 import statistics
+import subprocess
 from html.parser import HTMLParser
+from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
@@ -113,6 +115,13 @@ def test_every_view_has_the_scale_seeded_weights_and_any_claims():
         assert re.search(r"(?s)scale 0\.25.*Seeded weights.*Rocket.*2\.1x.*1\.70x", view)
 
 
+def test_a_device_model_is_named_wherever_its_times_are():
+    run = run_of(cell("memlane", [0.02]))
+    run.workloads[0].cells[0].path = {"engine": "dsa-model", "copies": 1, "page_size": 4096}
+    for view in (markup.page(run), table_of(run), *dict(markup.svg_files(run)).values()):
+        assert "software model" in view
+
+
 def test_a_run_without_figures_still_has_a_report():
     run = run_of(Cell("memlane", Setting("memlane", "default"), "not-run", "no scipy"))
     assert "0 of 1 cells measured" in markup.page(run)
@@ -180,3 +189,14 @@ def test_report_writes_its_files_and_never_over_the_run(invoke, tmp_path):
     assert "it is the run itself" in invoke(command, tmp_path, "--html", file)[1]
     file.write_text(json.dumps(saved | {"format": 2}))
     assert "its format is 2" in invoke(command, file)[1]
+
+
+def test_the_cli_saves_a_run_with_its_report_and_prints_only_the_json(tmp_path):
+    cli = Path(__file__).parents[2] / "bin/memlane"
+    tiny = ["--scale=0.001", "--repeats=1", "--requests=1", "--transports=in-process"]
+    words = [cli, "bench", "run", "pagerank", *tiny, "--check", "-o", "json"]
+    done = subprocess.run(words, cwd=tmp_path, capture_output=True, text=True, check=False)
+    assert (done.returncode, "--check found no target" in done.stderr) == (1, True), done
+    (folder,) = (tmp_path / "memlane-results").iterdir()
+    assert results.load(folder / "run.json") == results.loads(done.stdout)
+    assert "Throughput of pagerank" in (folder / "report.html").read_text()

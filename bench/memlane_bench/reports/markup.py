@@ -59,10 +59,12 @@ def svg_files(run: Run) -> Iterator[tuple[str, str]]:
     subjects = {"": run.workloads} | {
         re.sub(r"[^\w-]", "_", workload.name)[:64] + "-": [workload] for workload in run.workloads
     }
+    caption = f"{words.facts(run)['Machine']}; scale {run.scale:g}"
+    if words.used_a_device_model(run):
+        caption += "; a device was a software model"
     for prefix, workloads in subjects.items():
         for plot in PLOTS:
             if panels := plot.panels(*words.groups_of(*workloads)):
-                caption = f"{words.facts(run)['Machine']}; scale {run.scale:g}"
                 template = _TEMPLATES.get_template("file.svg")
                 content = template.render(plot=plot, panels=panels, caption=caption)
                 yield f"{prefix}{plot.name}.svg", content

@@ -25,6 +25,7 @@ class Bar:
     """The length in each colour."""
     low: float | None = None
     high: float | None = None
+    stressed: bool = False
 
     @property
     def length(self) -> float:
@@ -69,7 +70,8 @@ def _kind(cell: Cell) -> str:
 
 def _bar(cell: Cell, estimate: Estimate, show: Callable[[float], str]) -> Bar:
     parts = {_kind(cell): max(estimate.value, 0)}
-    return Bar(words.label(cell), show(estimate.value), parts, estimate.low, estimate.high)
+    label, stressed = words.label(cell), cell.setting.role == "default"
+    return Bar(label, show(estimate.value), parts, estimate.low, estimate.high, stressed)
 
 
 def _transport(group: Group) -> list[Bar]:
@@ -100,6 +102,7 @@ def _stages(group: Group) -> list[Bar]:
             words.label(cell),
             text.duration(summary.stages.latency),
             {stage: max(getattr(summary.stages, stage), 0) for stage in words.STAGES},
+            stressed=cell.setting.role == "default",
         )
         for cell, summary in group.measured
         if cell.setting.mode == "sync"
@@ -115,9 +118,9 @@ PLOTS = (
         _KINDS,
         _transport,
     ),
+    Plot("stages", "Time by stage", "The median of each, for one request", words.STAGES, _stages),
     Plot(
         "throughput", "Throughput", "Whole requests a second; more is better", _KINDS, _throughput
     ),
-    Plot("stages", "Time by stage", "The median of each, for one request", words.STAGES, _stages),
     Plot("cpu", "CPU", "CPU-seconds per GB of payload; less is better", _KINDS, _cpu),
 )

@@ -94,7 +94,8 @@ def spread(estimate: Estimate) -> str:
     if estimate.low is None or estimate.high is None or estimate.value <= 0:
         return ""
     longer = max(estimate.high - estimate.value, estimate.value - estimate.low)
-    return f"±{longer / estimate.value:.0%}"
+    share = longer / estimate.value
+    return f"±{share:.0%}" if share < 0.995 else "±>100%"
 
 
 def describe_workload(workload: WorkloadResult) -> str:
@@ -111,7 +112,7 @@ def facts(run: Run) -> dict[str, str]:
         "Machine": ", ".join(map(str, filter(None, hardware))),
         "Place": "two pods on one node" if run.place == "cluster" else "one machine, without pods",
         "Scale": f"{run.scale:g}",
-        "Started": run.started,
+        "Started": run.started.replace("T", " ", 1).replace("Z", " UTC"),
         "Took": f"{run.seconds / 60:.0f} min" if run.seconds >= 120 else f"{run.seconds:.0f} s",
     }
 
@@ -120,15 +121,22 @@ def machine_details(machine: dict[str, Any]) -> Iterator[tuple[str, str]]:
     for key, value in machine.items():
         if isinstance(value, dict):
             yield from ((name, str(item)) for name, item in value.items())
-        elif key.endswith("_bytes") and isinstance(value, int):
-            yield key.removesuffix("_bytes").replace("_", " "), size(value)
+        elif key == "memory_bytes" and isinstance(value, int):
+            yield "memory", f"{value / (1 << 30):.1f} GiB"
         else:
             shown = f"{value:.2f}" if isinstance(value, float) else str(value)
             yield key.replace("_", " "), MISSING if value is None else shown
 
 
+def used_a_device_model(run: Run) -> bool:
+    paths = (cell.path or {} for workload in run.workloads for cell in workload.cells)
+    return any(str(path.get("engine")).endswith("-model") for path in paths)
+
+
 def cautions(run: Run) -> Iterator[str]:
     """What a reader must know before quoting a figure."""
+    if used_a_device_model(run):
+        yield "A software model stood in for a device, so these times say nothing of its hardware."
     if run.scale != 1:
         yield f"Payloads are at scale {run.scale:g} of the paper's. Targets are stated for scale 1."
     if seeded := [workload.name for workload in run.workloads if workload.weights == "seeded"]:
