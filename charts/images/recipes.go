@@ -21,29 +21,31 @@ type sources struct {
 
 // recipes returns the named images, or those of a release.
 func (s sources) recipes(names []string, version string) ([]oci.Recipe, error) {
+	python := oci.Recipe{
+		Name:        "memlane-python",
+		Version:     version,
+		Description: "Python with NumPy, the memlane SDK and the sample programs",
+		Command:     []string{"python"},
+		Env:         []string{"PYTHONPATH=/" + sitePackages, "PYTHONUNBUFFERED=1"},
+		Base:        &oci.Base{Layers: []oci.Layer{s.addPython}},
+		Layers:      []oci.Layer{s.addSDK},
+	}
 	all := []oci.Recipe{{
 		Name:        "memlane",
 		Version:     version,
 		Description: "The memlane sidecar, node agent, device plugin, operator and CLI",
 		Command:     []string{"memlane"},
 		Layers:      []oci.Layer{s.addAccelConfig, s.addPrograms},
-	}, {
-		Name:        "memlane-python",
-		Version:     version,
-		Description: "Python with NumPy, the memlane SDK and the sample programs",
-		Command:     []string{"python"},
-		Env:         []string{"PYTHONPATH=/" + sitePackages, "PYTHONUNBUFFERED=1"},
-		Layers:      []oci.Layer{s.addPython, s.addSDK},
-	}}
+	}, python}
 	if len(names) == 0 {
 		return all, nil
 	}
-	all = append(all, s.testRecipes(version)...)
+	all = slices.Concat(all, s.benchRecipes(python), []oci.Recipe{s.envoyRecipe(version)})
 	var chosen []oci.Recipe
 	for _, name := range names {
 		i := slices.IndexFunc(all, func(recipe oci.Recipe) bool { return recipe.Name == name })
 		if i < 0 {
-			return nil, fmt.Errorf("there is no image named %q; give memlane or memlane-python, or for tests memlane-envoy or memlane-bench", name)
+			return nil, fmt.Errorf("there is no image named %q; give memlane, memlane-python or memlane-bench, or for tests memlane-envoy or memlane-bench-lite", name)
 		}
 		chosen = append(chosen, all[i])
 	}

@@ -3,12 +3,15 @@ package oci
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"io"
 	"io/fs"
+	"maps"
 	"os"
 	"path/filepath"
 	"runtime"
+	"slices"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"github.com/google/go-containerregistry/pkg/v1/empty"
@@ -26,8 +29,35 @@ type Recipe struct {
 	Command, Env               []string
 	// ValuesUnder is the chart's key that holds this image's values, if they are not at the top.
 	ValuesUnder string
+	// Base, if not nil, comes before Layers.
+	Base *Base
 	// Layers has what changes least first, so that a push can skip it.
 	Layers []Layer
+}
+
+// Base is the first layers of several images, which are built once.
+type Base struct {
+	Layers []Layer
+	built  *stack
+}
+
+// stack is built layers, and the shared libraries that they hold.
+type stack struct {
+	layers    []v1.Layer
+	libraries map[string]bool
+}
+
+func (s stack) with(fills []Layer) (*stack, error) {
+	more := &stack{slices.Clone(s.layers), map[string]bool{}}
+	maps.Copy(more.libraries, s.libraries)
+	for _, fill := range fills {
+		layer, err := buildLayer(fill, more.libraries)
+		if err != nil {
+			return nil, err
+		}
+		more.layers = append(more.layers, layer)
+	}
+	return more, nil
 }
 
 // Build assembles an image. The same files always give the same digest.
@@ -51,17 +81,17 @@ func Build(recipe Recipe) (v1.Image, error) {
 		return nil, err
 	}
 	image = mutate.ConfigMediaType(mutate.MediaType(image, types.OCIManifestSchema1), types.OCIConfigJSON)
-	libraries := map[string]bool{}
-	for _, fill := range append([]Layer{addSkeleton}, recipe.Layers...) {
-		layer, err := buildLayer(fill, libraries)
-		if err != nil {
-			return nil, err
-		}
-		if image, err = mutate.AppendLayers(image, layer); err != nil {
+	base := cmp.Or(recipe.Base, &Base{})
+	if base.built == nil {
+		if base.built, err = (stack{}).with(append([]Layer{addSkeleton}, base.Layers...)); err != nil {
 			return nil, err
 		}
 	}
-	return image, nil
+	all, err := base.built.with(recipe.Layers)
+	if err != nil {
+		return nil, err
+	}
+	return mutate.AppendLayers(image, all.layers...)
 }
 
 func buildLayer(fill Layer, libraries map[string]bool) (v1.Layer, error) {
