@@ -38,6 +38,7 @@ type rig struct {
 	t       *testing.T
 	handler http.Handler
 	stored  dashboard.Document
+	runs    []v1alpha1.BenchmarkRun
 }
 
 func newRig(t *testing.T) *rig {
@@ -71,13 +72,15 @@ func newRig(t *testing.T) *rig {
 	r := &rig{t: t, stored: dashboard.Document{
 		Spec: api.PolicySpec{"polling": map[string]any{"strategy": "auto", "spinBudget": "5us"}}, Workloads: []dashboard.Governed{{Name: "camera", Pods: 1, Tuning: advice}},
 	}}
-	server := dashboard.Server{Mode: "cluster", Store: store, Catalog: r, Authenticate: func(request *http.Request) (dashboard.Viewer, error) {
+	server := dashboard.Server{Mode: "cluster", Store: store, Catalog: r, Benchmarks: r, Authenticate: func(request *http.Request) (dashboard.Viewer, error) {
 		if token := request.Header.Get("Authorization"); token != "" {
 			return viewer{r, strings.Split(token, ",")}, nil
 		}
 		return nil, dashboard.Problemf(api.Unauthorized, "sign in")
 	}}
 	r.handler = server.Handler()
+	r.addRun(camera, results)
+	r.addRun(ledger, results)
 	return r
 }
 
@@ -114,7 +117,8 @@ func (v viewer) Editor() (dashboard.Editor, error) { return v.rig, nil }
 func (v viewer) Where(_ context.Context, right dashboard.Right, namespaces ...string) (map[string]bool, error) {
 	allowed := map[string]bool{}
 	for _, namespace := range namespaces {
-		if v.sees[0] == "*" || right == dashboard.SeePolicies && slices.Contains(v.sees, namespace) {
+		if v.sees[0] == "*" || right == dashboard.SeePolicies && slices.Contains(v.sees, namespace) ||
+			right == dashboard.SeeBenchmarks && slices.Contains(v.sees, "runs:"+namespace) {
 			allowed[namespace] = true
 		}
 	}

@@ -43,6 +43,7 @@ const (
 	SeePolicies Right = iota
 	EditPolicies
 	SeeNodes
+	SeeBenchmarks
 )
 
 // Viewer is whoever made a request.
@@ -60,6 +61,8 @@ type Server struct {
 	Mode    string
 	Store   *telemetry.Store
 	Catalog Catalog
+	// Benchmarks is nil where no runs are stored.
+	Benchmarks Benchmarks
 	// Authenticate fails with an *api.Problem for a request that proves nothing.
 	Authenticate func(*http.Request) (Viewer, error)
 }
@@ -75,6 +78,8 @@ func (s *Server) Handler() http.Handler {
 	read(s, mux, api.GetNode, (*request).node)
 	read(s, mux, api.ListPolicies, (*request).policies)
 	read(s, mux, api.ListRecommendations, (*request).recommendations)
+	read(s, mux, api.ListBenchmarks, (*request).benchmarks)
+	read(s, mux, api.GetBenchmark, (*request).benchmark)
 	HandleEdits(mux, func(r *http.Request) (Editor, error) {
 		viewer, err := s.Authenticate(r)
 		if err != nil {

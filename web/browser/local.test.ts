@@ -235,6 +235,7 @@ describe.concurrent("against memlane up", () => {
       ["/nodes", "Hugepages"],
       [`/nodes/${hostname()}`, "Largest free block"],
       ["/policies", "Settings"],
+      ["/benchmarks", "Runs are stored only in a cluster"],
       ["/policies/*/default", "Offload threshold"],
     ] as const) {
       await go(page, view);

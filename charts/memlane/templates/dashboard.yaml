@@ -14,7 +14,8 @@ spec:
 {{- /* The operator asks what a viewer may do. It can neither act as one nor update a policy's spec. */}}
 {{- $authorize := `{apiGroups: [authorization.k8s.io], resources: [subjectaccessreviews], verbs: [create]}` }}
 {{- $checkProofs := `{apiGroups: [certificates.k8s.io], resources: [certificatesigningrequests], verbs: [get]}` }}
-{{ include "memlane.grant" (list . "ClusterRole" "memlane-dashboard" "operator" $authorize $checkProofs) }}
+{{- $readRuns := `{apiGroups: [memlane.io], resources: [benchmarkruns], verbs: [get, list, watch]}` }}
+{{ include "memlane.grant" (list . "ClusterRole" "memlane-dashboard" "operator" $authorize $checkProofs $readRuns) }}
 {{- range list "sign-in" "viewer" "editor" }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -28,7 +29,7 @@ rules:
   - {apiGroups: [certificates.k8s.io], resources: [certificatesigningrequests], verbs: [create]}
   - {apiGroups: [""], resources: [services/proxy], resourceNames: ["https:memlane-dashboard:https"], verbs: [get]}
   {{- if ne . "sign-in" }}
-  - {apiGroups: [memlane.io], resources: [offloadpolicies, offloadnodes], verbs: [get, list, watch]}
+  - {apiGroups: [memlane.io], resources: [offloadpolicies, offloadnodes, benchmarkruns], verbs: [get, list, watch]}
   {{- end }}
   {{- if eq . "editor" }}
   - {apiGroups: [memlane.io], resources: [offloadpolicies], verbs: [update, patch]}

@@ -69,7 +69,7 @@ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: memlane-operato
 subjects:
   - {kind: ServiceAccount, name: memlane-operator, namespace: {{ .Release.Namespace | quote }}}
 ---
-# Whoever may view or edit a namespace may do the same with its policies.
+# Whoever may view or edit a namespace may do the same with its policies and benchmark runs.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -78,7 +78,7 @@ metadata:
     {{- include "memlane.labels" (list . "rbac") | nindent 4 }}
     rbac.authorization.k8s.io/aggregate-to-view: "true"
 rules:
-  - {apiGroups: [memlane.io], resources: [offloadpolicies, offloadnodes], verbs: [get, list, watch]}
+  - {apiGroups: [memlane.io], resources: [offloadpolicies, offloadnodes, benchmarkruns], verbs: [get, list, watch]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -88,4 +88,4 @@ metadata:
     {{- include "memlane.labels" (list . "rbac") | nindent 4 }}
     rbac.authorization.k8s.io/aggregate-to-edit: "true"
 rules:
-  - {apiGroups: [memlane.io], resources: [offloadpolicies], verbs: [create, update, patch, delete, deletecollection]}
+  - {apiGroups: [memlane.io], resources: [offloadpolicies, benchmarkruns], verbs: [create, update, patch, delete, deletecollection]}

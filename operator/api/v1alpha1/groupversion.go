@@ -16,9 +16,9 @@ import (
 // GroupVersion is the API that this package describes.
 var GroupVersion = schema.GroupVersion{Group: "memlane.io", Version: "v1alpha1"}
 
-// AddToScheme registers both resources.
+// AddToScheme registers the resources.
 func AddToScheme(scheme *runtime.Scheme) error {
-	scheme.AddKnownTypes(GroupVersion, &OffloadPolicy{}, &OffloadPolicyList{}, &OffloadNode{}, &OffloadNodeList{})
+	scheme.AddKnownTypes(GroupVersion, &OffloadPolicy{}, &OffloadPolicyList{}, &OffloadNode{}, &OffloadNodeList{}, &BenchmarkRun{}, &BenchmarkRunList{})
 	metav1.AddToGroupVersion(scheme, GroupVersion)
 	return nil
 }

@@ -50,6 +50,7 @@ func (o dashboardOptions) register(m manager.Manager, api client.Client, certifi
 	}
 	server := dashboard.Server{
 		Mode: "cluster", Store: store, Catalog: kube.Catalog{Cache: m.GetCache()}, Authenticate: kube.NewViewers(api, m.GetConfig()).Authenticate,
+		Benchmarks: kube.Benchmarks{Cache: m.GetCache(), API: api},
 	}
 	return m.Add(site{o.dashboardAddress, secure, dashboard.WithPage(server.Handler(), web.Handler())})
 }

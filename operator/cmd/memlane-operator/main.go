@@ -29,6 +29,7 @@ import (
 
 	"memlane.io/memlane/operator/api/v1alpha1"
 	"memlane.io/memlane/operator/controllers"
+	"memlane.io/memlane/operator/dashboard/kube"
 	"memlane.io/memlane/operator/keyring"
 	"memlane.io/memlane/operator/telemetry"
 	"memlane.io/memlane/operator/tuner"
@@ -135,7 +136,7 @@ func newManager(o options, certificates *webhook.Certificates) (manager.Manager,
 	lease, renewal := 30*time.Second, 20*time.Second
 	return manager.New(cluster, manager.Options{
 		Scheme: scheme,
-		Cache: cache.Options{ByObject: map[client.Object]cache.ByObject{
+		Cache: cache.Options{DefaultTransform: kube.WithoutResults, ByObject: map[client.Object]cache.ByObject{
 			&corev1.Pod{}: {
 				Label:     labels.SelectorFromSet(labels.Set{v1alpha1.LabelInjected: "true"}),
 				Field:     fields.ParseSelectorOrDie("status.phase!=Succeeded,status.phase!=Failed"),

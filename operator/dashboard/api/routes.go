@@ -93,12 +93,21 @@ var (
 		Query:   []string{"dryRun"},
 		Summary: "Write a recommendation into the policy's spec, as the viewer",
 	}
+	ListBenchmarks = Route{
+		ID: "listBenchmarks", Method: http.MethodGet, Path: "/benchmarks", Response: BenchmarkList{},
+		Query:   []string{"namespace", "q", "limit", "offset"},
+		Summary: "Stored runs of the application benchmarks, newest first",
+	}
+	GetBenchmark = Route{
+		ID: "getBenchmark", Method: http.MethodGet, Path: "/benchmarks/{namespace}/{name}", Response: Benchmark{},
+		Summary: "One run, with each cell's figures",
+	}
 )
 
 // Routes are all of them.
 var Routes = []Route{
 	GetSession, GetOverview, ListWorkloads, GetWorkload, ListNodes, GetNode,
-	ListPolicies, GetPolicy, SavePolicy, ListRecommendations, ApplyRecommendation,
+	ListPolicies, GetPolicy, SavePolicy, ListRecommendations, ApplyRecommendation, ListBenchmarks, GetBenchmark,
 }
 
 // Session is who the viewer is.

@@ -129,6 +129,8 @@ func attributesOf(right dashboard.Right, namespace string) *authorizationv1.Reso
 		attributes.Verb = "update"
 	case dashboard.SeeNodes:
 		attributes.Resource = "offloadnodes"
+	case dashboard.SeeBenchmarks:
+		attributes.Resource = "benchmarkruns"
 	}
 	return attributes
 }

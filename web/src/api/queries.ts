@@ -114,6 +114,21 @@ export const useRecommendations = (query: Query<"listRecommendations">) =>
     queryFn: ({ signal }) => unwrap(api.GET("/api/v1/recommendations", { params: { query }, signal })),
   });
 
+export const useBenchmarks = (query: Query<"listBenchmarks">) =>
+  useLive({
+    queryKey: ["benchmarks", query],
+    queryFn: ({ signal }) => unwrap(api.GET("/api/v1/benchmarks", { params: { query }, signal })),
+  });
+
+/** A stored run does not change, so it is asked for once. */
+export const useBenchmark = (run: Ref) =>
+  useQuery({
+    queryKey: ["benchmark", pathOf(run)],
+    queryFn: ({ signal }) =>
+      unwrap(api.GET("/api/v1/benchmarks/{namespace}/{name}", { params: { path: pathOf(run) }, signal })),
+    refetchOnWindowFocus: false,
+  });
+
 export const savePolicy = (policy: Policy, spec: PolicySpec, dryRun = false) =>
   unwrap(
     api.PUT("/api/v1/policies/{namespace}/{name}", {

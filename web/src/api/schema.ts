@@ -4,6 +4,40 @@
  */
 
 export interface paths {
+    "/api/v1/benchmarks": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** Stored runs of the application benchmarks, newest first */
+        get: operations["listBenchmarks"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/api/v1/benchmarks/{namespace}/{name}": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** One run, with each cell's figures */
+        get: operations["getBenchmark"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
     "/api/v1/nodes": {
         parameters: {
             query?: never;
@@ -186,6 +220,131 @@ export interface components {
             /** @description If the tuner advises something else by now, the answer is Conflict. */
             id: string;
         };
+        /** @description Benchmark is one run. */
+        Benchmark: {
+            namespace: string;
+            name: string;
+            /**
+             * Format: date-time
+             * @description When the run was stored.
+             */
+            ended: string;
+            node: string;
+            image: string;
+            workloads: string[];
+            /** @description The share of the workloads' full size, as a decimal number. */
+            scale: string;
+            metTargets: number;
+            missedTargets: number;
+            failedCells: number;
+            results: components["schemas"]["BenchmarkResults"];
+        };
+        /** @description BenchmarkCell is one way to run a workload. */
+        BenchmarkCell: {
+            name: string;
+            setting: components["schemas"]["BenchmarkSetting"];
+            /** @description One of ok, invalid, failed and not-run. Only the first has a summary, and the others a reason. */
+            status: string;
+            reason: string;
+            summary?: components["schemas"]["BenchmarkFigures"];
+            path?: components["schemas"]["BenchmarkPath"];
+        };
+        /** @description BenchmarkClaim is one of Rocket's published gains, beside this run's. */
+        BenchmarkClaim: {
+            name: string;
+            unit: string;
+            claimed: number;
+            measured?: number;
+            /** @description The workload and cell that gave the measured figure, or why there is none. */
+            source: string;
+        };
+        /** @description BenchmarkFigures is what a cell measured. */
+        BenchmarkFigures: {
+            /** @description Requests per second. */
+            throughput: components["schemas"]["Estimate"];
+            /** @description A call's time, minus its handler's. */
+            transport_seconds: components["schemas"]["Estimate"];
+            latency_p50_seconds: number;
+            latency_p99_seconds: number;
+            cpu_seconds_per_gb: number;
+            peak_memory_bytes: number;
+        };
+        /** @description BenchmarkList is one page of the stored runs of `memlane bench run --cluster`. */
+        BenchmarkList: {
+            items: components["schemas"]["BenchmarkSummary"][];
+            total: number;
+        };
+        /** @description BenchmarkMachine is the node, as the client's pod saw it. */
+        BenchmarkMachine: {
+            processor: string;
+            cores: number;
+            memory_bytes: number;
+        };
+        /** @description BenchmarkPath is how memlane carried the larger payload. */
+        BenchmarkPath: {
+            /** @description What copied it. A name that ends in -model is software that stands in for a device. */
+            engine: string;
+        };
+        /** @description BenchmarkResults is part of the JSON of `memlane bench run`, and so has that format's keys. */
+        BenchmarkResults: {
+            format: number;
+            seconds: number;
+            machine: components["schemas"]["BenchmarkMachine"];
+            workloads?: components["schemas"]["BenchmarkWorkload"][];
+            verdicts?: components["schemas"]["BenchmarkVerdict"][];
+            /** @description Left out unless DSA hardware did the copying. */
+            claims?: components["schemas"]["BenchmarkClaim"][];
+            notes?: string[];
+        };
+        /** @description BenchmarkSetting is what tells a cell from the others. */
+        BenchmarkSetting: {
+            transport: string;
+            /** @description One of default, cpu-baseline, offload-baseline, setting and peer. */
+            role: string;
+            /** @description One of auto, sync, async and pipelined. Except in sync, transport time includes waiting behind earlier calls. */
+            mode: string;
+            /** @description One of unpinned, under, matched and over. Only cells with the same one can be compared. */
+            subscription: string;
+            clients: number;
+        };
+        /** @description BenchmarkSummary is what ran, and how it went. */
+        BenchmarkSummary: {
+            namespace: string;
+            name: string;
+            /**
+             * Format: date-time
+             * @description When the run was stored.
+             */
+            ended: string;
+            node: string;
+            image: string;
+            workloads: string[];
+            /** @description The share of the workloads' full size, as a decimal number. */
+            scale: string;
+            metTargets: number;
+            missedTargets: number;
+            failedCells: number;
+        };
+        /** @description BenchmarkVerdict is a target beside its figure. */
+        BenchmarkVerdict: {
+            workload: string;
+            target: string;
+            bound: string;
+            figure?: components["schemas"]["Estimate"];
+            /** @description Left out, as the figure is, if the run lacks a cell that the target needs. */
+            met?: boolean;
+        };
+        /** @description BenchmarkWorkload is one application, run in several ways. */
+        BenchmarkWorkload: {
+            name: string;
+            library: string;
+            request_bytes: number;
+            reply_bytes: number;
+            /** @description One of pretrained, seeded, trained and none. */
+            weights: string;
+            model: string;
+            cells?: components["schemas"]["BenchmarkCell"][];
+        };
         /** @description Calibration is what copies cost on a node. */
         Calibration: {
             /** @description Where the figures came from: measured, stored or built-in. */
@@ -241,6 +400,12 @@ export interface components {
             /** @description The median time of a call. Absent if none was timed. */
             p50Seconds?: number;
             p99Seconds?: number;
+        };
+        /** @description Estimate is a figure, with its 95% confidence interval if there were repeats. */
+        Estimate: {
+            value: number;
+            low?: number;
+            high?: number;
         };
         /** @description Evidence is what a recommendation or a decision rests on. */
         Evidence: {
@@ -791,6 +956,76 @@ export interface components {
 }
 export type $defs = Record<string, never>;
 export interface operations {
+    listBenchmarks: {
+        parameters: {
+            query?: {
+                /** @description Only this namespace. Left out, all that the viewer may see. */
+                namespace?: string;
+                /** @description Only names that contain this text, in any case. */
+                q?: string;
+                /** @description The most items to give: 1 to 1000, default 100. */
+                limit?: number;
+                /** @description How many items to skip. */
+                offset?: number;
+            };
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Success. */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["BenchmarkList"];
+                };
+            };
+            /** @description Failure. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Problem"];
+                };
+            };
+        };
+    };
+    getBenchmark: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                namespace: string;
+                name: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Success. */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Benchmark"];
+                };
+            };
+            /** @description Failure. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Problem"];
+                };
+            };
+        };
+    };
     listNodes: {
         parameters: {
             query?: {

@@ -2,9 +2,17 @@ import type { components } from "./schema";
 
 type Schemas = components["schemas"];
 
+export type Benchmark = Schemas["Benchmark"];
+export type BenchmarkCell = Schemas["BenchmarkCell"];
+export type BenchmarkClaim = Schemas["BenchmarkClaim"];
+export type BenchmarkFigures = Schemas["BenchmarkFigures"];
+export type BenchmarkSummary = Schemas["BenchmarkSummary"];
+export type BenchmarkVerdict = Schemas["BenchmarkVerdict"];
+export type BenchmarkWorkload = Schemas["BenchmarkWorkload"];
 export type Change = Schemas["Change"];
 export type Condition = Schemas["Condition"];
 export type Edge = Schemas["Edge"];
+export type Estimate = Schemas["Estimate"];
 export type Evidence = Schemas["Evidence"];
 export type Fit = Schemas["Fit"];
 export type Freshness = Schemas["Freshness"];

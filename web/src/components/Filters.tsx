@@ -35,13 +35,14 @@ export function Search({ label }: { label: string }) {
   );
 }
 
-export function NamespacePicker() {
+/** `also` is for namespaces that may have no workload or policy. */
+export function NamespacePicker({ also = [] }: { also?: string[] }) {
   const { namespaces, allNamespaces } = useSession();
   const [namespace, setNamespace] = useParam("namespace");
   return (
     <select aria-label="Namespace" value={namespace} onChange={(event) => setNamespace(event.target.value)}>
       <option value="">{allNamespaces ? "All namespaces" : "Your namespaces"}</option>
-      {[...new Set([...namespaces, namespace])].filter(Boolean).map((name) => (
+      {[...new Set([...namespaces, ...also, namespace])].filter(Boolean).map((name) => (
         <option key={name} value={name}>
           {name}
         </option>

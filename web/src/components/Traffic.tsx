@@ -16,7 +16,7 @@ type Counter = (rates: Rates) => number;
 export const callsMade: Counter = (rates) => rates.callsPerSecond;
 export const callsMadeAndServed: Counter = (rates) => rates.callsPerSecond + rates.servedPerSecond;
 
-export function Name({ of, kind }: { of: Ref; kind?: "workload" | "policy" }) {
+export function Name({ of, kind }: { of: Ref; kind?: "workload" | "policy" | "benchmark" }) {
   const links = useLinks();
   const text = (
     <>

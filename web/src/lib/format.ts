@@ -21,6 +21,8 @@ function scaled(step: number, units: string[], factor = 1): Format {
 }
 
 export const bytes = scaled(1024, [" B", " KiB", " MiB", " GiB", " TiB", " PiB"]);
+/** In the units of the benchmarks' own reports. */
+export const decimalBytes = scaled(1000, [" B", " KB", " MB", " GB", " TB"]);
 export const byteRate = scaled(1024, [" B/s", " KiB/s", " MiB/s", " GiB/s", " TiB/s", " PiB/s"]);
 export const count = scaled(1000, ["", "k", "M", "G"]);
 export const rate = scaled(1000, ["/s", "k/s", "M/s", "G/s"]);

@@ -55,5 +55,6 @@ export function useLinks() {
     to,
     workload: (workload: Ref) => to("workloads", workload.namespace, workload.name),
     policy: (policy: Ref) => to("policies", policy.namespace, policy.name),
+    benchmark: (run: Ref) => to("benchmarks", run.namespace, run.name),
   };
 }

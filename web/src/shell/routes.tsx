@@ -1,5 +1,7 @@
 import { Link, type RouteObject, useRouteError } from "react-router";
 import { Empty, PageHeader } from "../components/Layout";
+import { BenchmarkPage } from "../pages/BenchmarkPage";
+import { BenchmarksPage } from "../pages/BenchmarksPage";
 import { NodePage } from "../pages/NodePage";
 import { NodesPage } from "../pages/NodesPage";
 import { OverviewPage } from "../pages/OverviewPage";
@@ -57,6 +59,8 @@ const pages: RouteObject[] = [
   { path: "policies", Component: PoliciesPage },
   { path: "policies/:namespace/:name", Component: PolicyPage },
   { path: "recommendations", Component: RecommendationsPage },
+  { path: "benchmarks", Component: BenchmarksPage },
+  { path: "benchmarks/:namespace/:name", Component: BenchmarkPage },
   { path: "*", Component: NotFound },
 ];
 

@@ -6,10 +6,13 @@ const SECTIONS = [
   { path: "nodes", label: "Nodes", icon: "node", key: "n" },
   { path: "policies", label: "Policies", icon: "policy", key: "p" },
   { path: "recommendations", label: "Recommendations", icon: "tuner", key: "r" },
+  { path: "benchmarks", label: "Benchmarks", icon: "bars", key: "b" },
 ] as const;
 
 /** The sections that the viewer may open. */
 export function useSections() {
-  const { canViewNodes } = useSession();
-  return SECTIONS.filter(({ path }) => path !== "nodes" || canViewNodes);
+  const { canViewNodes, mode } = useSession();
+  return SECTIONS.filter(
+    ({ path }) => (path !== "nodes" || canViewNodes) && (path !== "benchmarks" || mode === "cluster"),
+  );
 }
