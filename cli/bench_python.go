@@ -2,41 +2,116 @@ package cli
 
 import (
 	"fmt"
+	"os"
 	"os/exec"
+	"strings"
 
 	"github.com/spf13/cobra"
 )
 
-// pythonBenchmarks describes the benchmarks that need nothing from this program but their start.
-var pythonBenchmarks = map[string]string{
-	"bulk":      "Time bulk memory operations, streaming delivery and the preload library",
-	"chain":     "Time chains of small calls, at each window and with each optimisation off",
-	"ipc":       "Time calls between two processes, beside gRPC, iceoryx2 and /dev/shm",
-	"prefetch":  "Time a query with and without prefetching into fast memory",
-	"telemetry": "Time calls with telemetry off, exported, and exported to a dead collector",
+// pythonBenchmark is one in the Python package under bench/ that needs little from this program but its start.
+type pythonBenchmark struct {
+	name, short string
+	// programFlag, if not empty, passes on the path that findProgram gives.
+	programFlag string
+	findProgram func() (string, error)
 }
 
-func newPythonBenchmarkCommand(name string) *cobra.Command {
-	return &cobra.Command{
-		Use:   name,
-		Short: pythonBenchmarks[name],
-		// The benchmark reads its own flags, --help among them.
-		DisableFlagParsing: true,
-		RunE: func(cmd *cobra.Command, args []string) error {
-			return runPythonBenchmark(cmd, name, args)
-		},
+var pythonBenchmarks = []pythonBenchmark{
+	{name: "bulk", short: "Time bulk memory operations, streaming delivery and the preload library"},
+	{name: "chain", short: "Time chains of small calls, at each window and with each optimisation off"},
+	{
+		name: "gateway", short: "Time calls through Envoy, beside gRPC with TLS",
+		programFlag: "--nodes-program", findProgram: func() (string, error) { return findProgram("memlane-bench-gateway") },
+	},
+	{name: "ipc", short: "Time calls between two processes, beside gRPC, iceoryx2 and /dev/shm"},
+	{name: "prefetch", short: "Time a query with and without prefetching into fast memory"},
+	{name: "telemetry", short: "Time calls with telemetry off, exported, and exported to a dead collector"},
+	{
+		name: "tuner", short: "Have the tuner find the best settings for real traffic, beside an exhaustive search",
+		programFlag: "--cli", findProgram: os.Executable,
+	},
+}
+
+func (b pythonBenchmark) run(cmd *cobra.Command, args []string) error {
+	if b.programFlag != "" {
+		program, err := b.findProgram()
+		if err != nil {
+			return err
+		}
+		args = append([]string{b.programFlag, program}, args...)
 	}
-}
-
-// runPythonBenchmark runs one of the benchmarks in the Python package under bench/.
-func runPythonBenchmark(cmd *cobra.Command, name string, args []string) error {
-	python, err := findPython()
+	python, err := findBenchPython(cmd)
 	if err != nil {
 		return err
 	}
-	if exec.CommandContext(cmd.Context(), python, "-c", "import memlane, memlane_bench").Run() != nil {
-		return fmt.Errorf("%s cannot import the SDK and the benchmarks; "+
+	return supervise(python.command(b.name, args...))
+}
+
+// benchPython is an interpreter that has the package under bench/.
+type benchPython struct {
+	cmd  *cobra.Command
+	path string
+}
+
+func findBenchPython(cmd *cobra.Command) (benchPython, error) {
+	python, err := findPython()
+	if err == nil && exec.CommandContext(cmd.Context(), python, "-c", "import memlane, memlane_bench").Run() != nil {
+		err = fmt.Errorf("%s cannot import the SDK and the benchmarks; "+
 			"run `make build` in memlane's source folder, and use its bin/memlane", python)
 	}
-	return runProgram(cmd, python, append([]string{"-m", "memlane_bench", name}, args...)...)
+	return benchPython{cmd, python}, err
+}
+
+func (p benchPython) command(name string, args ...string) *exec.Cmd {
+	return childOf(p.cmd, p.path, append([]string{"-m", "memlane_bench", name}, args...)...)
+}
+
+// withOwnFlags is delegate for a command that has flags of its own too. run gets the other arguments.
+func withOwnFlags(use, short string, run func(benchPython, []string) error) *cobra.Command {
+	return delegate(use, short, func(cmd *cobra.Command, args []string) error {
+		own, others := splitArguments(cmd, args)
+		if err := cmd.Flags().Parse(own); err != nil {
+			return cmd.FlagErrorFunc()(cmd, err)
+		}
+		python, err := findBenchPython(cmd)
+		if err != nil {
+			return err
+		}
+		if help := cmd.Flags().Lookup("help"); help.Changed {
+			help.Hidden = true
+			err := supervise(python.command(cmd.Name(), "--help"))
+			fmt.Fprintf(cmd.OutOrStdout(), "\n%s\n%s", cmd.Long, cmd.Flags().FlagUsages())
+			return err
+		}
+		return run(python, others)
+	})
+}
+
+// splitArguments parts the command's own flags, with their values, from everything else.
+func splitArguments(cmd *cobra.Command, args []string) (own, others []string) {
+	for i := 0; i < len(args); i++ {
+		if args[i] == "--" {
+			return own, append(others, args[i:]...)
+		}
+		long, isLong := strings.CutPrefix(args[i], "--")
+		name, _, hasValue := strings.Cut(long, "=")
+		flag := cmd.Flags().Lookup(name)
+		if !isLong {
+			flag = nil
+			if len(args[i]) > 1 && args[i][0] == '-' {
+				flag, hasValue = cmd.Flags().ShorthandLookup(args[i][1:2]), len(args[i]) > 2
+			}
+		}
+		if flag == nil {
+			others = append(others, args[i])
+			continue
+		}
+		own = append(own, args[i])
+		if flag.NoOptDefVal == "" && !hasValue && i+1 < len(args) {
+			i++
+			own = append(own, args[i])
+		}
+	}
+	return own, others
 }

@@ -52,6 +52,7 @@ var knownKinds = map[meta.RESTScope][]schema.GroupVersionKind{
 	meta.RESTScopeNamespace: {
 		podKind,
 		policyKind,
+		v1alpha1.GroupVersion.WithKind("BenchmarkRun"),
 		corev1.SchemeGroupVersion.WithKind("Event"),
 		appsv1.SchemeGroupVersion.WithKind("Deployment"),
 		appsv1.SchemeGroupVersion.WithKind("DaemonSet"),
@@ -129,6 +130,12 @@ func (c *cluster) listOurs(ctx context.Context, list client.ObjectList, options 
 
 func (c *cluster) notInstalled() error {
 	return fmt.Errorf("memlane is not installed in the cluster %s; run `memlane check --pre`, then `helm install`", c.context)
+}
+
+func (c *cluster) may(ctx context.Context, what authorizationv1.ResourceAttributes) (bool, error) {
+	review := authorizationv1.SelfSubjectAccessReview{Spec: authorizationv1.SelfSubjectAccessReviewSpec{ResourceAttributes: &what}}
+	err := c.api.Create(ctx, &review)
+	return review.Status.Allowed, err
 }
 
 // pod takes a name as kubectl prints it, with or without "pod/".

@@ -66,11 +66,9 @@ func (c *cluster) checkPermissions(ctx context.Context) ([]checkResult, error) {
 		{Resource: "secrets", Namespace: c.namespace},
 	} {
 		needed.Verb = "create"
-		review := authorizationv1.SelfSubjectAccessReview{Spec: authorizationv1.SelfSubjectAccessReviewSpec{ResourceAttributes: &needed}}
-		if err := c.api.Create(ctx, &review); err != nil {
+		if allowed, err := c.may(ctx, needed); err != nil {
 			return nil, err
-		}
-		if !review.Status.Allowed {
+		} else if !allowed {
 			denied = append(denied, needed.Resource)
 		}
 	}

@@ -45,9 +45,14 @@ func findPython() (string, error) {
 
 // runProgram runs a program in the command's place: its streams, signals and status pass through.
 func runProgram(cmd *cobra.Command, path string, args ...string) error {
+	return supervise(childOf(cmd, path, args...))
+}
+
+// childOf prepares a program that has the command's streams.
+func childOf(cmd *cobra.Command, path string, args ...string) *exec.Cmd {
 	child := exec.CommandContext(cmd.Context(), path, args...)
 	child.Stdin, child.Stdout, child.Stderr = cmd.InOrStdin(), cmd.OutOrStdout(), cmd.ErrOrStderr()
-	return supervise(child)
+	return child
 }
 
 // supervise runs child to its end, passing on any signal to stop.

@@ -20,9 +20,7 @@ import (
 // The steps in the browser are in web/browser/cluster.test.ts.
 func TestDashboardInChromium(t *testing.T) {
 	c := harness.Shared(t)
-	if _, err := exec.LookPath("npm"); err != nil && os.Getenv("CI") != "true" {
-		t.Skip("cannot run: npm, which comes with Node.js, is not on PATH")
-	}
+	needNPM(t)
 	ns := c.Namespace()
 	server, caller := harness.Server("detector", c.Nodes[0]), harness.Client("camera", c.Nodes[0])
 	server.Program, caller.Program = []string{"observed.py", "serve", "detector"}, []string{"observed.py", "call", "detector"}
@@ -35,12 +33,28 @@ func TestDashboardInChromium(t *testing.T) {
 	grant(t, c, "", "memlane-sign-in", reader)
 	grant(t, c, "", "memlane-sign-in", stranger)
 
-	browser := exec.CommandContext(t.Context(), "npm", "--prefix", c.Path("web"), "test", "--", "--project", "cluster")
-	browser.Env = append(os.Environ(), "NO_COLOR=1", "NAMESPACE="+ns.Name, "NODE_NAME="+c.Nodes[0],
-		"EDITOR_ADDRESS="+openDashboardAs(t, c, editor),
-		"READER_ADDRESS="+openDashboardAs(t, c, reader),
-		"STRANGER_ADDRESS="+openDashboardAs(t, c, stranger))
+	settings := []string{
+		"NAMESPACE=" + ns.Name, "NODE_NAME=" + c.Nodes[0],
+		"EDITOR_ADDRESS=" + openDashboardAs(t, c, editor),
+		"READER_ADDRESS=" + openDashboardAs(t, c, reader),
+		"STRANGER_ADDRESS=" + openDashboardAs(t, c, stranger),
+	}
 	camera.Await()
+	browse(t, c, "cluster", settings...)
+}
+
+func needNPM(t *testing.T) {
+	t.Helper()
+	if _, err := exec.LookPath("npm"); err != nil && os.Getenv("CI") != "true" {
+		t.Skip("cannot run: npm, which comes with Node.js, is not on PATH")
+	}
+}
+
+// browse runs one of the files in web/browser, with some variables.
+func browse(t *testing.T, c *harness.Cluster, project string, settings ...string) {
+	t.Helper()
+	browser := exec.CommandContext(t.Context(), "npm", "--prefix", c.Path("web"), "test", "--", "--project", project)
+	browser.Env = append(append(os.Environ(), "NO_COLOR=1"), settings...)
 	output, err := browser.CombinedOutput()
 	t.Logf("%s", output)
 	c.Must(err)
@@ -61,8 +75,7 @@ func grant(t *testing.T, c *harness.Cluster, namespace, role, user string) {
 	t.Cleanup(func() { c.Run("kubectl", "delete", "clusterrolebinding", binding.Name) })
 }
 
-// openDashboardAs runs `memlane dashboard` with a user's kubeconfig until the test ends, and returns its address.
-func openDashboardAs(t *testing.T, c *harness.Cluster, user string) string {
+func kubeconfigOf(t *testing.T, c *harness.Cluster, user string) string {
 	t.Helper()
 	config, err := clientcmd.LoadFromFile(c.Kubeconfig)
 	c.Must(err)
@@ -72,8 +85,13 @@ func openDashboardAs(t *testing.T, c *harness.Cluster, user string) string {
 	}
 	kubeconfig := filepath.Join(t.TempDir(), "kubeconfig")
 	c.Must(clientcmd.WriteToFile(*config, kubeconfig))
+	return kubeconfig
+}
 
-	command := exec.CommandContext(t.Context(), c.Path("bin/memlane"), "dashboard", "--no-browser", "--kubeconfig", kubeconfig)
+// openDashboardAs runs `memlane dashboard` with a user's kubeconfig until the test ends, and returns its address.
+func openDashboardAs(t *testing.T, c *harness.Cluster, user string) string {
+	t.Helper()
+	command := exec.CommandContext(t.Context(), c.Path("bin/memlane"), "dashboard", "--no-browser", "--kubeconfig", kubeconfigOf(t, c, user))
 	command.Stderr = t.Output()
 	output, err := command.StdoutPipe()
 	c.Must(err)

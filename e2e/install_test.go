@@ -51,7 +51,7 @@ func TestTheDefaultInstallation(t *testing.T) {
 				left := leftInCluster(c)
 				return harness.Expect(left == "", "%s is left", left)
 			})
-			c.Run("kubectl", "get", "crd", "offloadpolicies.memlane.io", "offloadnodes.memlane.io")
+			c.Run("kubectl", "get", "crd", "offloadpolicies.memlane.io", "offloadnodes.memlane.io", "benchmarkruns.memlane.io")
 		})
 		t.Run("leaving no process or socket", func(t *testing.T) {
 			c := harness.Connect(t)

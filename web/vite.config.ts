@@ -20,7 +20,7 @@ export default defineConfig({
   test: {
     projects: [
       { test: { name: "unit", include: ["src/**/*.test.ts"] } },
-      ...["local", "cluster"].map((name) => ({
+      ...["local", "cluster", "benchmarks"].map((name) => ({
         test: {
           name,
           include: [`browser/${name}.test.ts`],

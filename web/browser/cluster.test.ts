@@ -4,14 +4,8 @@ import { execFile } from "node:child_process";
 import { promisify } from "node:util";
 import { describe } from "vitest";
 import type { Policy } from "../src/api/types";
-import { ask, box, button, go, MARKUP, option, region, test } from "./fixtures";
+import { ask, box, button, go, MARKUP, option, region, setting, test } from "./fixtures";
 import { type Observation, steer } from "./steering";
-
-function setting(name: string): string {
-  const value = process.env[name];
-  if (!value) throw new Error(`${name} is not set; run these tests with \`e2e/run -run Dashboard\``);
-  return value;
-}
 
 const [NAMESPACE, NODE, EDITOR, READER, STRANGER] = [
   setting("NAMESPACE"),

@@ -52,6 +52,13 @@ export const test = base.extend<Fixtures>({
   },
 });
 
+/** What the Go test that runs a file has set for it. */
+export function setting(name: string): string {
+  const value = process.env[name];
+  if (!value) throw new Error(`${name} is not set; run these tests with \`e2e/run\``);
+  return value;
+}
+
 export const go = (page: Page, view: string) => page.evaluate((view) => void (location.hash = view), view);
 
 export const button = (within: Page | Locator, name: string) => within.getByRole("button", { name, exact: true });
