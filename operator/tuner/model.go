@@ -202,8 +202,10 @@ func (m model) cost(tuned v1alpha1.Settings) float64 {
 	case v1alpha1.ObjectiveCPU:
 		return shift(ratio(m.profile.CPUSeconds, total.Calls), cpu)
 	case v1alpha1.ObjectiveThroughput:
-		if was.window == 1 && is.window > 1 {
-			delay -= ratio(min(total.Copying, total.Waiting), total.Timed)
+		if overlap := ratio(min(total.Copying, total.Waiting), total.Timed); was.window == 1 && is.window > 1 {
+			delay -= overlap
+		} else if was.window > 1 && is.window == 1 {
+			delay += overlap
 		}
 		period := shift(1/m.profile.rate(), delay/max(1, m.profile.Processes, m.profile.concurrency()))
 		return period / max(1, ratio(total.Sent+total.Received, total.Calls))

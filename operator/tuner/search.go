@@ -65,12 +65,15 @@ func (s *step) untried() (fresh, postponed []candidate) {
 			fresh = append(fresh, next)
 		}
 	}
+	slices.SortFunc(postponed, func(a, b candidate) int {
+		return slices.Index(s.Search.Postponed, a.effect) - slices.Index(s.Search.Postponed, b.effect)
+	})
 	return fresh, postponed
 }
 
-// postpone sends the running trial to the back of the queue, once, and reports whether it did.
+// postpone puts the running trial behind the fresh candidates, once, and reports whether it did.
 // A small gain in much noise takes long to prove, and a large one may be waiting behind it.
-func (s *step) postpone() bool {
+func (s *step) postpone(gain float64) bool {
 	last := len(s.Search.Tried) - 1
 	if last < 0 || slices.Contains(s.Search.Postponed, s.Search.Tried[last]) || !s.Profile.isEnough() {
 		return false
@@ -78,7 +81,11 @@ func (s *step) postpone() bool {
 	if fresh, _ := s.untried(); len(fresh) == 0 {
 		return false
 	}
-	s.Search.Postponed, s.Search.Tried = append(s.Search.Postponed, s.Search.Tried[last]), s.Search.Tried[:last]
+	place := len(s.Search.Postponed)
+	if gain >= leastGain {
+		place = 0
+	}
+	s.Search.Postponed, s.Search.Tried = slices.Insert(s.Search.Postponed, place, s.Search.Tried[last]), s.Search.Tried[:last]
 	return true
 }
 
@@ -104,7 +111,7 @@ func (s *step) endTrial() bool {
 	c := compare(s.Samples, s.Objective, trial.Slice.Duration)
 	outcome, why := c.verdict(!s.Now.Before(trial.ExpiryTime.Time))
 	if outcome == undecided {
-		if !c.isClose() || !s.postpone() {
+		if !c.isClose() || !s.postpone(c.gains.mean()) {
 			return false
 		}
 		outcome, why = v1alpha1.OutcomeNoGain, DescribeEvidence(c.evidence())+"; too close to call, so other candidates go first"

@@ -75,9 +75,10 @@ func (c comparison) verdict(expired bool) (v1alpha1.Outcome, string) {
 	return undecided, ""
 }
 
-// isClose is whether the trial has run for a while, and no gain stands out from the noise.
+// isClose is whether the trial has run for a while, and its gain is both small and in doubt.
 func (c comparison) isClose() bool {
-	return len(c.gains) >= 2*fewestPairs && c.gains.mean()-2*c.gains.standardError() < provenGain
+	mean := c.gains.mean()
+	return len(c.gains) >= 2*fewestPairs && mean < 2*leastGain && mean-2*c.gains.standardError() < provenGain
 }
 
 // failsMore is whether the candidate has three standard deviations more than its share of the errors.

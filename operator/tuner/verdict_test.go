@@ -3,6 +3,7 @@ package tuner
 import (
 	"math"
 	"math/rand/v2"
+	"slices"
 	"testing"
 	"time"
 
@@ -71,6 +72,18 @@ func TestHowManySamplesEachVerdictTakes(t *testing.T) {
 		}
 		if got != c.want || len(samples) != c.samples {
 			t.Errorf("%s: %s after %d samples, want %s after %d", name, got, len(samples), c.want, c.samples)
+		}
+	}
+}
+
+func TestOnlyAGainThatIsSmallAndInDoubtIsPostponed(t *testing.T) {
+	for _, c := range []struct {
+		gain, noise float64
+		want        bool
+	}{{0.06, 0.3, true}, {0.2, 0.3, false}, {0.06, 0.01, false}} {
+		trial := comparison{gains: slices.Repeat(gains{c.gain - c.noise, c.gain + c.noise}, fewestPairs)}
+		if trial.isClose() != c.want {
+			t.Errorf("a gain of %g ± %g: postponed is %t", c.gain, c.noise, !c.want)
 		}
 	}
 }
