@@ -8,6 +8,7 @@ use tracing::level_filters::LevelFilter;
 
 use crate::api::{HugepageMode, IdentityMode};
 use crate::calibration;
+use crate::limits::{SHARE_PERCENT, Share};
 use crate::quantity::Quantity;
 
 /// Owns a node's shared memory, and connects its clients to its servers.
@@ -50,6 +51,9 @@ pub struct Serve {
     /// The most shared memory that payloads may take. Nothing is reserved up front
     #[arg(long, value_name = "SIZE", default_value = "8Gi", value_parser = pool_size)]
     pub memory: Quantity,
+    /// How much a namespace may hold of the pool that others leave, and a pod of its namespace's [default: 80 with agent identity, else 100]
+    #[arg(long, value_name = "PERCENT", value_parser = share)]
+    share: Option<Share>,
     /// Whether payloads use hugepages; auto falls back to ordinary pages, and says why
     #[arg(long, value_name = "MODE", default_value = "auto")]
     pub hugepages: HugepageMode,
@@ -117,6 +121,18 @@ pub enum CalibrationMode {
     Off,
 }
 
+impl Serve {
+    /// With local identity the processes trust each other, and one job may well want the whole pool.
+    pub fn share(&self) -> Share {
+        self.share.unwrap_or(match self.identity {
+            IdentityMode::Local => Share::WHOLE,
+            IdentityMode::Agent => Share {
+                percent: SHARE_PERCENT,
+            },
+        })
+    }
+}
+
 impl Sockets {
     pub fn socket(&self) -> PathBuf {
         self.socket
@@ -136,6 +152,13 @@ impl State {
         self.state_dir
             .clone()
             .or_else(calibration::default_state_dir)
+    }
+}
+
+fn share(text: &str) -> Result<Share, String> {
+    match text.trim().trim_end_matches('%').trim_end().parse() {
+        Ok(percent @ 10..=100) => Ok(Share { percent }),
+        _ => Err("write a whole percentage from 10 to 100".into()),
     }
 }
 

@@ -13,12 +13,12 @@ use rustix::process::{Pid, PidfdFlags};
 use tokio::sync::{mpsc, oneshot};
 
 use crate::api::{IdentityAnswer, IdentityMode, IdentityQuestion, PodIdentity};
-use crate::broker::Member;
+use crate::broker::{Member, PodKey};
 use crate::names;
 
 const AGENT_PATIENCE: Duration = Duration::from_secs(5);
 /// Questions that an agent may fall behind by before its stream is ended.
-const AGENT_BACKLOG: usize = 2 * crate::connection::CONNECTIONS;
+const AGENT_BACKLOG: usize = 2 * crate::limits::CONNECTIONS;
 
 /// The process that connected, as the kernel recorded it.
 pub struct Caller {
@@ -137,7 +137,7 @@ impl Gate {
             let serves = Some(pod.serves.into_iter().flatten().collect());
             return Ok(Member {
                 identity,
-                pod: pod.pod_uid.into(),
+                pod: PodKey::new(&pod.namespace, &pod.pod_uid),
                 pid,
                 serves,
                 version,
@@ -157,7 +157,7 @@ impl Gate {
         let identity = Identity::new("default", &workload, &pod, "");
         Ok(Member {
             identity,
-            pod: pod.into(),
+            pod: PodKey::new("default", &pod),
             pid,
             serves: None,
             version,

@@ -11,8 +11,10 @@ mod broker;
 mod calibration;
 mod check_dsa;
 mod connection;
+mod door;
 mod flags;
 mod identity;
+mod limits;
 mod listen;
 mod names;
 mod node;
@@ -26,6 +28,7 @@ mod relay;
 mod self_test;
 mod serve;
 mod telemetry;
+mod tenants;
 
 use std::ffi::OsString;
 use std::io::Write;

@@ -2,8 +2,7 @@
 
 use std::fmt;
 
-/// As long as a Kubernetes object's name.
-const LONGEST: usize = 253;
+use crate::limits::NAME_BYTES;
 
 fn is_name_character(c: char) -> bool {
     c.is_ascii_alphanumeric() || matches!(c, '-' | '_' | '.')
@@ -11,12 +10,12 @@ fn is_name_character(c: char) -> bool {
 
 /// Refuses what could not stand in a URL, a log line or a table as it is.
 pub fn check(name: &str) -> Result<(), String> {
-    if (1..=LONGEST).contains(&name.len()) && name.chars().all(is_name_character) {
+    if (1..=NAME_BYTES).contains(&name.len()) && name.chars().all(is_name_character) {
         return Ok(());
     }
-    let shown: String = name.chars().take(LONGEST).collect();
+    let shown: String = name.chars().take(NAME_BYTES).collect();
     Err(format!(
-        "{shown:?} is not a valid name: use 1 to {LONGEST} letters, digits, `-`, `_` or `.`"
+        "{shown:?} is not a valid name: use 1 to {NAME_BYTES} letters, digits, `-`, `_` or `.`"
     ))
 }
 
@@ -25,7 +24,7 @@ pub fn tidy(text: &str) -> String {
     let keep = |c| if is_name_character(c) { c } else { '_' };
     match text {
         "" => "unnamed".to_owned(),
-        _ => text.chars().take(LONGEST).map(keep).collect(),
+        _ => text.chars().take(NAME_BYTES).map(keep).collect(),
     }
 }
 

@@ -95,7 +95,7 @@ async fn serve(flags: &Serve, policy: Policy) -> Result<(), Box<dyn std::error::
         default: policy.clone(),
         ..Policies::default()
     };
-    let broker = Broker::new(flags.memory.0, policies);
+    let broker = Broker::new(flags.memory.0, flags.share(), policies);
     let (node, upkeep) = SharedNode::start(broker, pool, engine.clone(), calibration)?;
     let gate = Arc::new(Gate::new(flags.identity, &flags.allow_uid));
     let bridge = Bridge::start(flags, doors, &node, engine.clone())?;

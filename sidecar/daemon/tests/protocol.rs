@@ -256,6 +256,28 @@ fn a_process_that_never_reads_is_dropped_and_others_go_on() {
 }
 
 #[test]
+fn silent_connections_are_capped_and_the_next_one_hears_why() {
+    for flags in [&[][..], &["--identity", "agent"]] {
+        let sidecar = Sidecar::start(flags);
+        let mut silent = Vec::new();
+        // On a slow machine the first ones time out, and more are needed.
+        support::eventually("a connection is refused", || {
+            silent.extend((0..32).filter_map(|_| socket::connect(&sidecar.socket).ok()));
+            let Ok(probe) = socket::connect(&sidecar.socket).map(Connection) else {
+                return false;
+            };
+            // The answer is a refusal in any case, and takes no agent.
+            let _ = control::send(&probe.0, &ToSidecar::Presented, &[]);
+            let Some((ToProcess::Refused { fault }, _)) = probe.receive() else {
+                panic!("no refusal")
+            };
+            fault.code == Code::Unavailable && fault.message.contains("256 connections that wait")
+        });
+        assert!(silent.len() >= 256);
+    }
+}
+
+#[test]
 fn a_message_from_a_later_release_is_ignored_but_nonsense_ends_the_connection() {
     let sidecar = Sidecar::start(&["--hugepages", "off"]);
     let process = Connection::join(&sidecar, "odd");

@@ -7,6 +7,7 @@
 //!
 //! Calls never pass through this socket, and a channel does not depend on it.
 
+use std::collections::BTreeSet;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::path::PathBuf;
@@ -323,6 +324,8 @@ pub enum ToProcess {
     /// Someone is short of room: give back empty segments now. Sent to the writers of a full
     /// account, or to all when the pool is full.
     Trim,
+    /// As `Trim`, for the replies of these channels alone: their client is short of room.
+    TrimChannels { channels: BTreeSet<ChannelId> },
     /// A message from a later release.
     #[serde(other)]
     Unknown,

@@ -26,6 +26,11 @@ pub const SEGMENTS: usize = 1024;
 pub const ATTACHED_BYTES: usize = 1 << 40;
 /// Values in one payload, counting each container, key and element.
 pub const VALUES: usize = 1 << 20;
+/// Bytes of strings, large integers and array types in one payload. Unlike buffers, both ends copy
+/// them to their heaps.
+pub const TEXT_BYTES: usize = 512 << 20;
+/// Bytes in a manifest: the text, and more for each value than any takes.
+pub const MANIFEST_BYTES: usize = TEXT_BYTES + (VALUES << 10);
 /// Containers inside containers.
 pub const NESTING: usize = 64;
 /// Dimensions of an array.

@@ -4,7 +4,7 @@
 use bytes::{Buf, BufMut};
 
 use crate::fault::{take, take_text};
-use crate::limits::{DIMENSIONS, NESTING, VALUES};
+use crate::limits::{DIMENSIONS, NESTING, TEXT_BYTES, VALUES};
 use crate::value::{Array, ArrayKind, ArrowKind, Value};
 use crate::{Violation, to_usize};
 
@@ -49,14 +49,29 @@ pub fn encode<'v, B>(
         out,
         place,
         values: 0,
+        text: 0,
     }
     .value(value, 0)
+}
+
+/// Adds `len` bytes to the `total` of a payload's text, which must stay within [`TEXT_BYTES`].
+#[inline]
+pub fn count_text(total: &mut usize, len: usize) -> Result<(), String> {
+    *total = total.saturating_add(len);
+    if *total <= TEXT_BYTES {
+        return Ok(());
+    }
+    Err(format!(
+        "the payload has over {} MiB of strings; send long text as bytes",
+        TEXT_BYTES >> 20
+    ))
 }
 
 struct Encoder<'o, O, P> {
     out: &'o mut O,
     place: P,
     values: usize,
+    text: usize,
 }
 
 impl<O: BufMut, P> Encoder<'_, O, P> {
@@ -83,8 +98,8 @@ impl<O: BufMut, P> Encoder<'_, O, P> {
             Value::Complex(real, imaginary) => {
                 self.fixed(tag::COMPLEX, &[real.to_le_bytes(), imaginary.to_le_bytes()])
             }
-            Value::BigInt(bytes) => self.counted(&[tag::BIG_INT], bytes),
-            Value::Str(text) => self.counted(&[tag::STR], text.as_bytes()),
+            Value::BigInt(bytes) => self.counted(&[tag::BIG_INT], bytes)?,
+            Value::Str(text) => self.counted(&[tag::STR], text.as_bytes())?,
             Value::Bytes(data) => {
                 self.out.put_u8(tag::BYTES);
                 self.buffer(data);
@@ -101,7 +116,7 @@ impl<O: BufMut, P> Encoder<'_, O, P> {
                 self.counted(
                     &[tag::ARRAY, array.kind as u8, array.fortran_order.into()],
                     array.dtype.as_bytes(),
-                );
+                )?;
                 self.length(array.item_size);
                 self.length(array.shape.len());
                 array.shape.iter().for_each(|&len| self.length(len));
@@ -150,10 +165,12 @@ impl<O: BufMut, P> Encoder<'_, O, P> {
         self.out.put_slice(words.as_flattened());
     }
 
-    fn counted(&mut self, prefix: &[u8], bytes: &[u8]) {
+    fn counted(&mut self, prefix: &[u8], bytes: &[u8]) -> Result<(), String> {
+        count_text(&mut self.text, bytes.len())?;
         self.out.put_slice(prefix);
         self.length(bytes.len());
         self.out.put_slice(bytes);
+        Ok(())
     }
 
     /// LEB128, which keeps a small call within two cache lines.

@@ -101,7 +101,13 @@ impl Guests {
                         "no channel to {} could be opened; see `memlane status`",
                         visit.service
                     );
-                    proxy.is_ready()?;
+                    // A limit on rings or connections passes, unlike a body that is too large.
+                    proxy.is_ready().map_err(|error| match error.code {
+                        ErrorKind::QuotaExceeded => {
+                            Error::new(ErrorKind::Unavailable, error.message)
+                        }
+                        _ => error,
+                    })?;
                     return Err(Error::new(ErrorKind::Unavailable, message));
                 }
                 Err(error)

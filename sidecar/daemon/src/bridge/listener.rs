@@ -21,7 +21,7 @@ use super::intake::BUFFER_BYTES;
 use super::outflow::{DOWNLOAD_STALL, Outflow};
 use super::{Context, grpc, http, peer};
 
-const CONNECTIONS: usize = 4096;
+const INGRESS_CONNECTIONS: usize = 4096;
 const STREAMS_PER_CONNECTION: u32 = 1024;
 /// What one gRPC call, and one connection, may have on the heap. Calls that wait for room hold
 /// their windows, so the connection's is large enough for the others to go on.
@@ -44,7 +44,10 @@ pub async fn serve(listener: UnixListener, door: Door, context: Arc<Context>) {
         .max_header_list_size(64 << 10)
         .initial_stream_window_size(WINDOWS.0)
         .initial_connection_window_size(WINDOWS.1);
-    let (builder, places) = (Arc::new(builder), Arc::new(Semaphore::new(CONNECTIONS)));
+    let (builder, places) = (
+        Arc::new(builder),
+        Arc::new(Semaphore::new(INGRESS_CONNECTIONS)),
+    );
     while let Ok(place) = Arc::clone(&places).acquire_owned().await {
         let stream = match listener.accept().await {
             Ok((stream, _)) => stream,

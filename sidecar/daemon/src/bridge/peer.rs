@@ -21,7 +21,7 @@ use crate::broker::Origin;
 use crate::names::Qualified;
 
 /// How long a request waits for room. Its sender hears nothing meanwhile, and then asks again.
-const ROOM_PATIENCE: Duration = Duration::from_secs(3);
+const PEER_ROOM_PATIENCE: Duration = Duration::from_secs(3);
 
 pub async fn answer(context: &Context, request: Request<Incoming>) -> Response<Outflow> {
     let (head, body) = request.into_parts();
@@ -67,7 +67,7 @@ async fn start(context: &Context, intake: &mut Intake) -> Result<(Guest, Forward
     })?;
     let place = match arrival.block_len() {
         None => None,
-        Some(len) => match guest.place(len, Deadline::after(ROOM_PATIENCE)).await {
+        Some(len) => match guest.place(len, Deadline::after(PEER_ROOM_PATIENCE)).await {
             Ok(place) => Some(place),
             Err(NoPlace::TooLarge(error)) => return Err(Outcome::Failed(error)),
             Err(NoPlace::Busy(error)) => return Err(Outcome::NotTaken(error)),

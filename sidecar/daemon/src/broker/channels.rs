@@ -10,14 +10,13 @@ use super::endpoints::Role;
 use super::ledger::Scope;
 use super::remote::BRIDGE;
 use super::{Broker, Effect, EndpointKey, PodKey, ProcessId, SegmentId};
+use crate::limits::{RINGS_PER_NODE, RINGS_PER_POD};
 use crate::names::Qualified;
 
 /// Keeps a peer that breaks every channel from keeping the sidecar busy.
 pub(super) const BACKOFF: Duration = Duration::from_secs(3);
 /// How long a replaced channel may go on. Without an end, a client could ignore a change to `isolated`.
 pub(super) const DRAIN_LIMIT: Duration = Duration::from_secs(300);
-pub(super) const RINGS_PER_POD: usize = 2048;
-pub(super) const RINGS_PER_NODE: usize = 8192;
 
 /// One side of a channel. It stays on record after its process has gone.
 #[derive(Clone, Debug)]
@@ -62,6 +61,14 @@ impl Broker {
         self.channels.values().map(|channel| &channel.info)
     }
 
+    /// The pod whose calls a channel carries, if `process` is what answers them.
+    pub fn client_served_by(&self, process: ProcessId, id: ChannelId) -> Option<&PodKey> {
+        let channel = self.channels.get(&id)?;
+        let answers = process == ProcessId::RELAY
+            || (channel.replica.as_ref()).is_some_and(|end| end.process == process);
+        Some(&channel.client.as_ref().filter(|_| answers)?.pod)
+    }
+
     /// An end says that its channel closed. Returns the channel, if `process` is an end of it.
     pub fn closed(
         &mut self,
@@ -102,7 +109,8 @@ impl Broker {
             .channels
             .values()
             .filter_map(|channel| channel.drain_deadline);
-        drains.chain(self.backoffs.values().copied()).min()
+        let backoffs = self.backoffs.values().copied();
+        drains.chain(backoffs).chain(self.rings_freed_at).min()
     }
 
     pub fn tick(&mut self, now: Instant) {
@@ -111,7 +119,7 @@ impl Broker {
     }
 
     pub(super) fn reconcile_all(&mut self, now: Instant) {
-        self.short_of_rings = false;
+        (self.short_of_rings, self.rings_freed_at) = (false, None);
         let registered = self.endpoints.values().map(|endpoint| &endpoint.service);
         let open = self.channels.values().map(|channel| &channel.service);
         for service in registered.chain(open).cloned().collect::<BTreeSet<_>>() {
@@ -309,14 +317,28 @@ impl Broker {
         pod: &PodKey,
         count: usize,
     ) -> Result<Vec<SegmentId>, Fault> {
-        if self.rings.of(pod) + count > RINGS_PER_POD || self.rings.total() + count > RINGS_PER_NODE
+        let at_home = self.rings.in_namespace_of(pod);
+        let elsewhere = self.rings.total() - at_home;
+        let limit = if self.rings.of(pod) + count > RINGS_PER_POD {
+            Some(format!("a pod may have {RINGS_PER_POD} rings"))
+        } else if !self
+            .share
+            .allows(at_home + count, RINGS_PER_NODE, elsewhere)
         {
+            let namespace = &pod.namespace;
+            Some(format!(
+                "namespace {namespace} has its share of the node's {RINGS_PER_NODE} rings"
+            ))
+        } else {
+            None
+        };
+        if let Some(limit) = limit {
             self.short_of_rings = true;
             let message = format!(
-                "there is no room for a channel to {service}: a pod may have {RINGS_PER_POD} rings \
-                 and the node {RINGS_PER_NODE}; close some clients"
+                "there is no room for a channel to {service}: {limit}; close some clients, or share \
+                 one between threads"
             );
-            return Err(Fault::new(Code::Unavailable, message));
+            return Err(Fault::new(Code::QuotaExceeded, message));
         }
         let rings: Vec<_> = (0..count).map(|_| SegmentId(self.next_id())).collect();
         rings.iter().for_each(|ring| self.rings.insert(*ring, pod));

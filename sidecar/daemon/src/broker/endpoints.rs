@@ -6,9 +6,8 @@ use memlane_wire::control::{Delivery, EndpointId, ToProcess};
 use memlane_wire::{Code, Fault};
 
 use super::{Broker, EndpointKey, Member, ProcessId};
+use crate::limits::ENDPOINTS_PER_POD;
 use crate::names::Qualified;
-
-pub(super) const ENDPOINTS_PER_POD: usize = 512;
 
 #[derive(Debug)]
 pub struct Endpoint {

@@ -198,6 +198,13 @@ impl Rings {
         self.payers.len()
     }
 
+    pub fn in_namespace_of(&self, pod: &PodKey) -> usize {
+        let pods = self.per_pod.iter();
+        pods.filter(|(other, _)| other.namespace == pod.namespace)
+            .map(|(_, count)| count)
+            .sum()
+    }
+
     pub fn of(&self, pod: &PodKey) -> usize {
         self.per_pod.get(pod).copied().unwrap_or(0)
     }

@@ -10,6 +10,7 @@ mod ledger;
 mod remote;
 mod report;
 mod resume;
+mod room;
 mod segments;
 #[cfg(test)]
 mod tests;
@@ -27,10 +28,9 @@ pub use self::ledger::SegmentId;
 use self::ledger::{Ledger, Rings};
 pub use self::remote::{Origin, RemoteReplicas};
 pub use self::segments::{Found, Order};
+use crate::limits::{CONNECTIONS, PROCESSES_PER_POD, Share};
 use crate::names::Qualified;
 use crate::policy::{Policies, Policy};
-
-const PROCESSES_PER_POD: usize = 256;
 
 /// One connection to the sidecar.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -41,8 +41,22 @@ impl ProcessId {
     pub const RELAY: Self = Self(0);
 }
 
-/// What holds a quota: a pod's uid, or outside Kubernetes a process's name.
-pub type PodKey = Arc<str>;
+/// What holds a quota.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct PodKey {
+    namespace: Arc<str>,
+    uid: Arc<str>,
+}
+
+impl PodKey {
+    /// Outside Kubernetes, a process's name stands for the `uid`.
+    pub fn new(namespace: &str, uid: &str) -> Self {
+        Self {
+            namespace: namespace.into(),
+            uid: uid.into(),
+        }
+    }
+}
 
 /// An endpoint's id is known to its peers, so it means something only together with its process.
 type EndpointKey = (ProcessId, EndpointId);
@@ -88,6 +102,7 @@ pub enum Effect {
 #[derive(Debug)]
 pub struct Broker {
     pool_limit: u64,
+    share: Share,
     policies: Policies,
     remote: RemoteReplicas,
     has_egress: bool,
@@ -100,6 +115,8 @@ pub struct Broker {
     backoffs: BTreeMap<(EndpointKey, EndpointKey), Instant>,
     /// Whether some pair went without a channel for want of rings.
     short_of_rings: bool,
+    /// When rings were freed that such a pair could have.
+    rings_freed_at: Option<Instant>,
     ledger: Ledger,
     rings: Rings,
     segments_allocated: u64,
@@ -108,9 +125,10 @@ pub struct Broker {
 }
 
 impl Broker {
-    pub fn new(pool_limit: u64, policies: Policies) -> Self {
+    pub fn new(pool_limit: u64, share: Share, policies: Policies) -> Self {
         Self {
             pool_limit,
+            share,
             policies,
             remote: RemoteReplicas::new(),
             has_egress: false,
@@ -120,6 +138,7 @@ impl Broker {
             channels: BTreeMap::new(),
             backoffs: BTreeMap::new(),
             short_of_rings: false,
+            rings_freed_at: None,
             ledger: Ledger::default(),
             rings: Rings::default(),
             segments_allocated: 0,
@@ -134,16 +153,9 @@ impl Broker {
 
     /// Admits a process, which starts by presenting what it has.
     pub fn join(&mut self, member: Member) -> Result<ProcessId, Fault> {
+        self.check_process(&member)?;
         let process = ProcessId(self.next_id());
-        let siblings = self.pods.entry(member.pod.clone()).or_default();
-        if siblings.len() >= PROCESSES_PER_POD {
-            let pod = &member.identity.pod;
-            let message = format!(
-                "pod {pod} already has {PROCESSES_PER_POD} processes connected; use fewer of them"
-            );
-            return Err(Fault::new(Code::Unavailable, message));
-        }
-        siblings.insert(process);
+        (self.pods.entry(member.pod.clone()).or_default()).insert(process);
         self.processes.insert(
             process,
             Process {
@@ -153,6 +165,28 @@ impl Broker {
             },
         );
         Ok(process)
+    }
+
+    fn check_process(&self, member: &Member) -> Result<(), Fault> {
+        let Identity { namespace, pod, .. } = &member.identity;
+        let at_home = (self.pods.iter())
+            .filter(|(key, _)| key.namespace == member.pod.namespace)
+            .map(|(_, processes)| processes.len())
+            .sum::<usize>();
+        let elsewhere = self.processes.len() - at_home;
+        let message = if self.pods.get(&member.pod).map_or(0, BTreeSet::len) >= PROCESSES_PER_POD {
+            format!(
+                "pod {pod} already has {PROCESSES_PER_POD} processes connected; use fewer of them"
+            )
+        } else if !self.share.allows(at_home + 1, CONNECTIONS, elsewhere) {
+            format!(
+                "namespace {namespace} has {at_home} processes connected, which is its share of the \
+                 node's {CONNECTIONS}; use fewer of them, or raise the sidecar's --share"
+            )
+        } else {
+            return Ok(());
+        };
+        Err(Fault::new(Code::QuotaExceeded, message))
     }
 
     /// The process has presented everything, and may now be given channels.

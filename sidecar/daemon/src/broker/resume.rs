@@ -5,9 +5,10 @@ use memlane_wire::control::{ChannelId, ChannelInfo, Delivery, EndpointId, ToProc
 use memlane_wire::frame::Direction;
 use memlane_wire::{Code, Fault};
 
-use super::channels::{Channel, End, RINGS_PER_NODE};
+use super::channels::{Channel, End};
 use super::endpoints::Role;
 use super::{Broker, ProcessId, SegmentId};
+use crate::limits::RINGS_PER_NODE;
 use crate::names;
 
 /// Every channel that a node can have, since one server may be an end of them all.

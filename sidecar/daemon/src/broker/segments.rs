@@ -1,4 +1,4 @@
-//! Grants segments within the quotas and the pool, and follows them afterwards.
+//! Grants the segments that there is room for, and follows them afterwards.
 
 use std::collections::BTreeSet;
 use std::time::Instant;
@@ -8,14 +8,15 @@ use memlane_wire::frame::Direction;
 use memlane_wire::segment::HUGE_PAGE;
 
 use super::ledger::{Entry, Scope};
+use super::room::{Claim, Relief};
 use super::{Broker, Effect, PodKey, ProcessId, SegmentId};
 use crate::api::Account;
+use crate::limits::HANDLES_PER_POD;
 use crate::policy::Placement;
 use crate::quantity::Quantity;
 
 /// Segments are whole hugepages even on ordinary pages, so a quota means the same on every node.
 const GRAIN: u64 = HUGE_PAGE as u64;
-const HANDLES_PER_PROCESS: usize = 1 << 16;
 
 /// A segment to make. Its room is reserved already.
 #[derive(Clone, Debug, PartialEq)]
@@ -24,6 +25,7 @@ pub struct Order {
     pub writer: ProcessId,
     pub handle: Handle,
     pub account: Account,
+    pub payer: PodKey,
     /// The size to make if the memory is there.
     pub bytes: u64,
     /// The smallest size of any use.
@@ -105,7 +107,14 @@ impl Broker {
     pub fn not_made(&mut self, order: &Order, message: String) {
         self.ledger.remove(order.id);
         self.refuse(order.writer, order.handle, Shortage::Pool, message);
-        self.trim(|_, _| true);
+        self.trim(&order.payer, &Relief::Everyone);
+    }
+
+    /// Too many requests wait for a client's set-up time already. The writer will ask again.
+    pub fn too_busy(&mut self, writer: ProcessId, handle: Handle) {
+        let message = "this client's calls ask for new memory faster than the sidecar's set-up rate \
+                       allows; collect results sooner, or make fewer calls at once";
+        self.refuse(writer, handle, Shortage::Pool, message.to_owned());
     }
 
     /// The kernel has freed a segment or a ring.
@@ -113,7 +122,8 @@ impl Broker {
         if !self.rings.remove(id) {
             self.ledger.remove(id);
         } else if self.short_of_rings {
-            self.reconcile_all(now);
+            // They are freed by the hundred, so one tick looks for all of them.
+            self.rings_freed_at.get_or_insert(now);
         }
     }
 
@@ -156,9 +166,13 @@ impl Broker {
     }
 
     pub fn hold(&mut self, process: ProcessId, handle: Handle, id: SegmentId) {
-        let pod = self.member(process).map(|member| member.pod.clone());
-        if pod.is_some() && self.ledger.handles_of(process) < HANDLES_PER_PROCESS {
-            self.ledger.hold(process, handle, pod, id);
+        let Some(pod) = self.member(process).map(|member| member.pod.clone()) else {
+            return;
+        };
+        let siblings = self.pods.get(&pod).into_iter().flatten();
+        let held: usize = siblings.map(|id| self.ledger.handles_of(*id)).sum();
+        if held < HANDLES_PER_POD {
+            self.ledger.hold(process, handle, Some(pod), id);
         }
     }
 
@@ -262,101 +276,25 @@ impl Broker {
             let message = "the channel is closed or its client has gone, so it gets no more memory";
             return self.refuse(writer, handle, Shortage::TooLarge, message.to_owned());
         };
-        let (pod, account) = (&payer.identity.pod, usage.account);
-        let quota = self.quota_of(process, &payer.identity);
-        let asked = Quantity(needed);
-        let needed = needed
-            .max(1)
-            .checked_next_multiple_of(GRAIN)
-            .unwrap_or(u64::MAX);
-
-        let is_charged =
-            |entry: &Entry| entry.account == account && self.debtors(entry).contains(&usage.payer);
-        let charged = || self.ledger.entries().filter(|entry| is_charged(entry));
-        let held: u64 = charged().map(|entry| entry.bytes).sum();
-        let used = self.ledger.used();
-        let (quota_room, pool_room) = (
-            quota.saturating_sub(held),
-            self.pool_limit.saturating_sub(used),
-        );
-        let [quota_text, pool_text] = [quota, self.pool_limit].map(Quantity);
-
-        if needed > quota {
-            let message = format!(
-                "{asked} of {account} is more than the quota of {quota_text} for {pod}; send less at \
-                 once, or raise memory.quota in its policy"
-            );
-            self.refuse(writer, handle, Shortage::TooLarge, message);
-        } else if needed > self.pool_limit {
-            let message = format!(
-                "{asked} is more than the node's whole pool of {pool_text}; send less at once, or \
-                 raise the sidecar's --memory"
-            );
-            self.refuse(writer, handle, Shortage::TooLarge, message);
-        } else if writer == ProcessId::RELAY
-            && account != Account::Replies
-            && needed > self.pool_limit / 2
-        {
-            let message = format!(
-                "isolated delivery holds {asked} twice over, which is more than the node's pool of \
-                 {pool_text}; send less at once, or raise the sidecar's --memory"
-            );
-            self.refuse(writer, handle, Shortage::TooLarge, message);
-        } else if needed > quota_room {
-            let own: u64 = charged()
-                .filter(|entry| entry.is_held_by(writer))
-                .map(|entry| entry.bytes)
-                .sum();
-            let message = format!(
-                "no room for {asked}: {pod} has {} of {account}, and its quota is {quota_text}; drop \
-                 views and collect results sooner, or raise memory.quota in its policy",
-                Quantity(held)
-            );
-            let no_room = NoRoom {
-                shortage: Shortage::Quota,
-                own_fault: own + needed > quota,
-                message,
-            };
-            self.send(writer, ToProcess::NoRoom { handle, no_room });
-            self.trim(|broker, entry| {
-                entry.account == account && broker.debtors(entry).contains(&usage.payer)
-            });
-        } else if needed > pool_room {
-            let message = format!(
-                "no room for {asked}: {} of the node's pool of {pool_text} is in use; `memlane status` \
-                 shows who holds it, and the sidecar's --memory raises it",
-                Quantity(used)
-            );
-            // A pool that the caller has filled by itself is its quota by another name: no one
-            // else will make room. Snapshots of its requests are the receiver's to let go.
-            let is_own = |entry: &&Entry| match entry.account {
-                Account::Requests if account == Account::Requests => entry.is_held_by(writer),
-                Account::RequestSnapshots => false,
-                _ => self.debtors(entry).contains(&usage.payer),
-            };
-            let own: u64 = self
-                .ledger
-                .entries()
-                .filter(is_own)
-                .map(|entry| entry.bytes)
-                .sum();
-            let own_fault = own + needed > self.pool_limit;
-            let shortage = if own_fault {
-                Shortage::Quota
-            } else {
-                Shortage::Pool
-            };
-            let no_room = NoRoom {
-                shortage,
-                own_fault,
-                message,
-            };
-            self.send(writer, ToProcess::NoRoom { handle, no_room });
-            self.trim(|_, _| true);
-        } else {
-            let room = quota_room.min(pool_room) / GRAIN * GRAIN;
-            let bytes = wanted.clamp(needed, room).next_multiple_of(GRAIN);
-            self.reserve(writer, handle, usage, needed, bytes);
+        let claim = Claim {
+            writer,
+            account: usage.account,
+            payer: &usage.payer,
+            pod: &payer.identity.pod,
+            quota: self.quota_of(process, &payer.identity),
+            asked: Quantity(needed),
+            needed: (needed.max(1).checked_next_multiple_of(GRAIN)).unwrap_or(u64::MAX),
+        };
+        let needed = claim.needed;
+        match self.room_for(&claim) {
+            Ok(room) => {
+                let bytes = wanted.clamp(needed, room / GRAIN * GRAIN);
+                self.reserve(writer, handle, usage, needed, bytes.next_multiple_of(GRAIN));
+            }
+            Err((no_room, relief)) => {
+                self.send(writer, ToProcess::NoRoom { handle, no_room });
+                self.trim(&usage.payer, &relief);
+            }
         }
     }
 
@@ -372,7 +310,7 @@ impl Broker {
             receiver_pid,
         } = usage;
         let id = SegmentId(self.next_id());
-        let mut entry = Entry::new(bytes, account, scope, payer);
+        let mut entry = Entry::new(bytes, account, scope, payer.clone());
         (entry.writer, entry.peers) = (Some(writer), peers);
         self.ledger.insert(id, entry);
         let pod = self.member(writer).map(|member| member.pod.clone());
@@ -382,6 +320,7 @@ impl Broker {
             writer,
             handle,
             account,
+            payer,
             bytes,
             needed,
             placement,
@@ -399,16 +338,5 @@ impl Broker {
             message,
         };
         self.send(writer, ToProcess::NoRoom { handle, no_room });
-    }
-
-    /// Asks the writers of the chosen segments to give back their empty ones.
-    fn trim(&mut self, chosen: impl Fn(&Self, &Entry) -> bool) {
-        let entries = self.ledger.entries().filter(|entry| chosen(self, entry));
-        for writer in entries
-            .filter_map(|entry| entry.writer)
-            .collect::<BTreeSet<_>>()
-        {
-            self.send(writer, ToProcess::Trim);
-        }
     }
 }

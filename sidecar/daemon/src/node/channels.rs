@@ -1,11 +1,12 @@
 //! Makes channels, and joins the isolated ones to the relay.
 
+use std::collections::BTreeSet;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::time::Instant;
 
-use memlane_wire::control::{ChannelInfo, Delivery, EndpointId, Identity, ToProcess};
+use memlane_wire::control::{ChannelId, ChannelInfo, Delivery, EndpointId, Identity, ToProcess};
 use memlane_wire::frame::Direction;
 use memlane_wire::lane::{self, CounterPage};
 use memlane_wire::segment::{self, Pages};
@@ -133,12 +134,15 @@ impl Node {
                 self.relay.answer(handle, Ok(segment))
             }
             (ToProcess::NoRoom { handle, no_room }, _) => self.relay.answer(handle, Err(no_room)),
-            (ToProcess::Trim, _) => {
-                self.relay.trim();
-                self.bridge.iter().for_each(|bridge| bridge.trim());
-            }
+            (ToProcess::Trim, _) => self.trim_relay(None),
+            (ToProcess::TrimChannels { channels }, _) => self.trim_relay(Some(channels)),
             (other, _) => unreachable!("the relay has no endpoint, yet was sent {other:?}"),
         }
+    }
+
+    fn trim_relay(&self, only: Option<BTreeSet<ChannelId>>) {
+        (self.bridge.iter()).for_each(|bridge| bridge.trim(only.clone()));
+        self.relay.trim(only);
     }
 
     /// Gives the relay the policies now in force.

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::os::fd::{AsFd, OwnedFd};
+use std::sync::Arc;
 use std::time::Duration;
 
 use memlane_engine::{Engine, Fallback, Op, Outcome, Report, Width};
@@ -10,15 +11,14 @@ use memlane_wire::errand::{Errand, Operation, Receipt};
 use memlane_wire::fork::LocalFd;
 use memlane_wire::segment::Segment;
 use memlane_wire::{Code, Fault, to_usize};
-use tokio::sync::{Semaphore, oneshot};
+use tokio::sync::oneshot;
 
 use super::{Node, SharedNode};
 use crate::broker::ProcessId;
 use crate::pool;
 use crate::relay::Sender;
+use crate::tenants::Tenant;
 
-/// Mapping ordinary pages is slow, and must leave threads for making segments.
-static MAPPERS: Semaphore = Semaphore::const_new(4);
 /// A refusal asks for unused segments back, so a few more tries may find room.
 const TRIES: usize = 10;
 const PAUSE: Duration = Duration::from_millis(50);
@@ -69,17 +69,18 @@ impl SharedNode {
         errand: Errand,
         sources: Vec<LocalFd>,
     ) -> Result<(Receipt, Vec<OwnedFd>), Fault> {
-        let (engine, sender) = self
+        let (engine, sender, tenant) = self
             .with(|node| node.engine_for(process))
             .ok_or_else(gone)?;
         let offsets = errand.offsets.clone();
-        let sources = mapping(move || map_sources(sources, &offsets, errand.len)).await??;
+        let sources =
+            mapping(&tenant, move || map_sources(sources, &offsets, errand.len)).await??;
 
         let mut made = Vec::new();
         for &handle in &errand.handles[..errand.operation.outputs()] {
             made.push(self.allocate(process, handle, &errand).await?);
         }
-        let (made, outputs) = mapping(move || {
+        let (made, outputs) = mapping(&tenant, move || {
             let writable = |fd: &OwnedFd| Segment::map_as_writer(fd.try_clone()?.into());
             let outputs: Result<Vec<_>, _> = made.iter().map(writable).collect();
             (made, outputs)
@@ -137,14 +138,19 @@ impl SharedNode {
 }
 
 impl Node {
-    fn engine_for(&self, process: ProcessId) -> Option<(Engine, Sender)> {
-        let sender = self.sender(&self.broker.member(process)?.identity);
-        Some((self.engine.clone(), sender))
+    fn engine_for(&self, process: ProcessId) -> Option<(Engine, Sender, Arc<Tenant>)> {
+        let member = self.broker.member(process)?;
+        let (sender, tenant) = (self.sender(&member.identity), self.tenants.of(&member.pod));
+        Some((self.engine.clone(), sender, tenant))
     }
 }
 
-async fn mapping<T: Send + 'static>(map: impl FnOnce() -> T + Send + 'static) -> Result<T, Fault> {
-    let _turn = MAPPERS.acquire().await;
+/// Mapping ordinary pages is slow.
+async fn mapping<T: Send + 'static>(
+    tenant: &Tenant,
+    map: impl FnOnce() -> T + Send + 'static,
+) -> Result<T, Fault> {
+    let _turn = tenant.worker.lock().await;
     (tokio::task::spawn_blocking(map).await).map_err(|error| short(&error))
 }
 

@@ -3,6 +3,7 @@
 mod channels;
 mod errands;
 mod meters;
+mod on_behalf;
 mod segments;
 
 use std::collections::{BTreeMap, HashMap};
@@ -10,7 +11,7 @@ use std::convert::Infallible;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::{Arc, Mutex};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use memlane_engine::{Calibration, Engine};
 use memlane_wire::Fault;
@@ -22,13 +23,14 @@ use self::meters::Meters;
 use crate::RELEASE;
 use crate::api::{CalibrationSource, ChannelStatus, PoolStatus, WorkloadStatus};
 use crate::bridge::Outbound;
-use crate::broker::{Broker, Effect, Member, Origin, ProcessId, RemoteReplicas, SegmentId};
+use crate::broker::{Broker, Effect, Member, Origin, PodKey, ProcessId, RemoteReplicas, SegmentId};
 use crate::connection::{Outbox, register};
 use crate::notice::Notice;
 use crate::policy::{Policies, Tunings};
 use crate::pool::{Pool, Watch, Watcher};
 use crate::relay::{self, Relay};
 use crate::telemetry::Telemetry;
+use crate::tenants::{Meter, Tenant, Tenants};
 
 pub struct Node {
     broker: Broker,
@@ -36,6 +38,7 @@ pub struct Node {
     watcher: Watcher,
     watches: BTreeMap<Watch, SegmentId>,
     outboxes: HashMap<ProcessId, Outbox>,
+    tenants: Tenants,
     errands: errands::Awaited,
     meters: Meters,
     telemetry: Telemetry,
@@ -73,6 +76,7 @@ impl SharedNode {
             watcher,
             watches: BTreeMap::new(),
             outboxes: HashMap::new(),
+            tenants: Tenants::default(),
             errands: errands::Awaited::default(),
             meters: Meters::default(),
             telemetry: Telemetry::default(),
@@ -92,6 +96,10 @@ impl SharedNode {
         look(&self.0.lock().unwrap_or_else(|_| std::process::abort()))
     }
 
+    pub fn tenant(&self, pod: &PodKey) -> Arc<Tenant> {
+        self.look(|node| node.tenants.of(pod))
+    }
+
     /// Runs `act`, and then whatever the broker decided meanwhile.
     pub fn with<T>(&self, act: impl FnOnce(&mut Node) -> T) -> T {
         // After a panic the books cannot be trusted, and a restart rebuilds them.
@@ -107,7 +115,7 @@ impl SharedNode {
                     rings,
                 } => node.open(channel, client, replica, &rings),
                 Effect::End(channel) => node.end(&channel),
-                Effect::Allocate(order) => self.fill(Arc::clone(&node.pool), order),
+                Effect::Allocate(order) => self.fill(&node, order),
             }
         }
         let next = node.broker.next_deadline();
@@ -122,16 +130,22 @@ impl SharedNode {
         mut from_relay: mpsc::UnboundedReceiver<relay::Event>,
         mut deadlines: watch::Receiver<Option<Instant>>,
     ) -> io::Result<Infallible> {
+        // A tick looks at every channel, and any pod can cause one.
+        let ticks = Meter::new(Duration::ZERO);
         loop {
+            let now = Instant::now();
             let deadline = *deadlines.borrow_and_update();
-            let tick = tokio::time::sleep_until(deadline.unwrap_or_else(Instant::now).into());
+            let deadline = deadline.map(|deadline| deadline.max(now + ticks.delay(now)));
+            let tick = tokio::time::sleep_until(deadline.unwrap_or(now).into());
             tokio::select! {
                 ready = frees.readable() => {
                     ready?.clear_ready();
                     self.with(Node::reap);
                 }
-                Some(event) = from_relay.recv() => self.with(|node| node.relay_event(event)),
-                () = tick, if deadline.is_some() => self.with(|node| node.broker.tick(Instant::now())),
+                Some(event) = from_relay.recv() => self.hear_relay(event),
+                () = tick, if deadline.is_some() => {
+                    ticks.run(|| self.with(|node| node.broker.tick(Instant::now())));
+                }
                 _ = deadlines.changed() => {}
             }
         }

@@ -9,12 +9,14 @@ use memlane_wire::control::ToProcess;
 
 use super::{Node, SharedNode};
 use crate::broker::{Order, ProcessId, SegmentId};
-use crate::pool::{self, Made, Pool};
+use crate::pool::{self, Made};
 
 impl SharedNode {
-    pub(super) fn fill(&self, pool: Arc<Pool>, order: Order) {
+    pub(super) fn fill(&self, node: &Node, order: Order) {
+        let (pool, tenant) = (Arc::clone(&node.pool), node.tenants.of(&order.payer));
         let node = self.clone();
         tokio::spawn(async move {
+            let _turn = tenant.worker.lock().await;
             let work = tokio::task::spawn_blocking({
                 let order = order.clone();
                 move || pool.make(&order)

@@ -10,6 +10,7 @@ mod route;
 mod routes;
 mod window;
 
+use std::collections::BTreeSet;
 use std::io;
 use std::os::fd::OwnedFd;
 use std::sync::{Arc, mpsc};
@@ -80,7 +81,7 @@ enum Command {
     Open(Box<Route>),
     Update(ChannelId, Box<[Sender; 2]>),
     Close(ChannelId),
-    Trim,
+    Trim(Option<BTreeSet<ChannelId>>),
     Answer(Handle, Result<OwnedFd, NoRoom>),
 }
 
@@ -128,9 +129,9 @@ impl Relay {
         self.command(Command::Close(channel));
     }
 
-    /// Gives back every unused segment.
-    pub fn trim(&self) {
-        self.command(Command::Trim);
+    /// Gives back every unused segment, or `only` those of some channels.
+    pub fn trim(&self, only: Option<BTreeSet<ChannelId>>) {
+        self.command(Command::Trim(only));
     }
 
     /// Answers an [`Event::Allocate`].
@@ -180,7 +181,9 @@ fn obey(hub: &Hub<Routes>, accounts: &Arc<Accounts>, commands: &mpsc::Receiver<C
             Ok(Command::Close(channel)) => {
                 hub.update(|state| state.end(|id, _| id == channel, &Ending::Closed(cancelled())))
             }
-            Ok(Command::Trim) => hub.update(|state| state.role.give_back(true)),
+            Ok(Command::Trim(only)) => {
+                hub.update(|state| state.role.give_back(true, only.as_ref()))
+            }
             Ok(Command::Answer(handle, segment)) => accounts.answer(handle, segment),
             Err(mpsc::RecvTimeoutError::Timeout) => {}
             Err(mpsc::RecvTimeoutError::Disconnected) => break,
@@ -188,7 +191,7 @@ fn obey(hub: &Hub<Routes>, accounts: &Arc<Accounts>, commands: &mpsc::Receiver<C
         if next_tick.has_passed() {
             // Under constant traffic the other thread never sleeps, and so never reads a socket.
             hub.tend();
-            hub.update(|state| state.role.give_back(false));
+            hub.update(|state| state.role.give_back(false, None));
             next_tick = Deadline::after(TICK);
         }
     }

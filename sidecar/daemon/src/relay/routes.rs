@@ -1,6 +1,6 @@
 //! Every isolated channel of the node, as one role on one hub.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::{Arc, Weak};
 
 use memlane::transport::{Arena, Ending, Hub, Incoming, Link, Outbound, Role, cancelled};
@@ -66,8 +66,9 @@ impl Routes {
     }
 
     /// See [`Arena::give_back`].
-    pub(super) fn give_back(&self, urgent: bool) {
-        for route in self.routes.values() {
+    pub(super) fn give_back(&self, urgent: bool, only: Option<&BTreeSet<ChannelId>>) {
+        let routes = self.routes.iter();
+        for (_, route) in routes.filter(|(id, _)| only.is_none_or(|only| only.contains(id))) {
             for (flow, leg) in [
                 (&route.requests, &route.server),
                 (&route.replies, &route.client),

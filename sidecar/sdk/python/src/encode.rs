@@ -7,6 +7,7 @@ use std::mem::MaybeUninit;
 
 use memlane::limits::{NESTING, VALUES};
 use memlane::{Array, ArrayKind, ArrowKind, Dim, Payload, Source, Value};
+use memlane_wire::manifest::count_text;
 use numpy::{PyArrayDescrMethods, PyUntypedArray, PyUntypedArrayMethods};
 use pyo3::prelude::*;
 use pyo3::types::{
@@ -34,6 +35,7 @@ pub fn payload(object: &Bound<'_, PyAny>) -> PyResult<Payload<'static>> {
 struct Encoder {
     values: usize,
     futures: usize,
+    text: usize,
 }
 
 impl Encoder {
@@ -51,10 +53,21 @@ impl Encoder {
             );
             return Err(InvalidPayload::new_err(message));
         }
-        match self.built_in(object, depth)? {
-            Some(value) => Ok(value),
-            None => self.adapted(object, depth),
+        let value = match self.built_in(object, depth)? {
+            Some(value) => value,
+            None => return self.adapted(object, depth),
+        };
+        match &value {
+            Value::BigInt(bytes) => self.count_text(bytes.len())?,
+            Value::Array(array) => self.count_text(array.dtype.len())?,
+            _ => {}
         }
+        Ok(value)
+    }
+
+    /// A list can name one long string a million times, and each would be copied.
+    fn count_text(&mut self, len: usize) -> PyResult<()> {
+        count_text(&mut self.text, len).map_err(InvalidPayload::new_err)
     }
 
     fn built_in(&mut self, object: &Bound<'_, PyAny>, depth: usize) -> PyResult<Option<Encoded>> {
@@ -76,7 +89,9 @@ impl Encoder {
                     "a string has a lone surrogate, which UTF-8 cannot carry; send it as bytes",
                 )
             };
-            Value::Str(text.to_str().map_err(surrogate)?.into())
+            let text = text.to_str().map_err(surrogate)?;
+            self.count_text(text.len())?;
+            Value::Str(text.into())
         } else if let Ok(list) = object.cast_exact::<PyList>() {
             Value::List(self.elements(list.iter(), depth)?)
         } else if let Ok(tuple) = object.cast_exact::<PyTuple>() {

@@ -203,6 +203,10 @@ WHOLE = npy(np.zeros(5000))
         (["echo", WHOLE, ARROW], 400, "invalidPayload", "whole Arrow"),
         (["echo", b"{", JSON], 400, "invalidPayload", "not JSON"),
         (["echo", b" " * (MIB + 1), JSON], 413, "quotaExceeded", "1 MiB"),
+        (["echo", b"[" * 100 + b"]" * 100, JSON], 400, "invalidPayload", "flatten it"),
+        (["echo", b"[" * MIB, JSON], 400, "invalidPayload", "recursion limit"),
+        (["echo", WHOLE[:6] + b"\2\0\xff\xff\xff\xff", NPY], 400, "invalidPayload", ".npy"),
+        (["x" * 256], 400, "invalidPayload", "255 bytes"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

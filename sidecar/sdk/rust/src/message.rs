@@ -9,6 +9,7 @@ use memlane_engine::{EngineKind, Fallback};
 use memlane_wire::Violation;
 use memlane_wire::control::{Delivery, Identity};
 use memlane_wire::frame::{self, Direction};
+use memlane_wire::limits::MANIFEST_BYTES;
 use memlane_wire::manifest::{self, Slot};
 use memlane_wire::value::Value;
 
@@ -189,6 +190,9 @@ impl Message {
             None => {
                 let part = parcel.parts() - 1;
                 let len = parcel.part(part).map_or(0, <*const [u8]>::len);
+                if len > MANIFEST_BYTES {
+                    return Err(reject(&parcel, Violation::new("its manifest is too long")));
+                }
                 spilled = View::new(
                     &parcel,
                     Slot {

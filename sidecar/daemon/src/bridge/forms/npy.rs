@@ -9,7 +9,7 @@ use crate::bridge::caller::Refusal;
 use crate::bridge::intake::Intake;
 
 const MAGIC: &[u8] = b"\x93NUMPY";
-const HEADER_BYTES: usize = 64 << 10;
+const NPY_HEADER_BYTES: usize = 64 << 10;
 const ALIGN: usize = 64;
 
 #[derive(Deserialize)]
@@ -28,7 +28,7 @@ pub async fn read_header(intake: &mut Intake) -> Result<(Array<()>, usize), Refu
         Some([major @ (2 | 3), 0]) => (u32::from_le_bytes(intake.read_array().await?), *major == 3),
         _ => return Err(not_npy()),
     };
-    if len as usize > HEADER_BYTES {
+    if len as usize > NPY_HEADER_BYTES {
         return Err(not_npy());
     }
     let bytes = intake.read(len as usize).await?;
@@ -110,7 +110,7 @@ pub fn header<B>(array: &Array<B>) -> Option<Vec<u8>> {
     let order = if array.fortran_order { "True" } else { "False" };
     let shape = dtype::tuple(&array.shape);
     let text = format!("{{'descr': {descr}, 'fortran_order': {order}, 'shape': {shape}, }}");
-    let is_plain = text.is_ascii() && text.len() < HEADER_BYTES - ALIGN;
+    let is_plain = text.is_ascii() && text.len() < NPY_HEADER_BYTES - ALIGN;
     let (version, width) = if is_plain { (1, 2) } else { (3, 4) };
     let start = MAGIC.len() + 2 + width;
     let end = (start + text.len() + 1).next_multiple_of(ALIGN);

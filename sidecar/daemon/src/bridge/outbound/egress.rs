@@ -17,7 +17,7 @@ use super::attempt::Tracked;
 use crate::bridge::intake::BUFFER_BYTES;
 use crate::bridge::{listener, lock};
 
-const CONNECTIONS: usize = 1024;
+const EGRESS_CONNECTIONS: usize = 1024;
 const IDLE_CONNECTIONS: usize = 32;
 /// Well within Envoy's own limit, so that it never closes one just as it is reused.
 const IDLE: Duration = Duration::from_secs(30);
@@ -56,7 +56,7 @@ impl Egress {
         Self {
             socket,
             users,
-            permits: Semaphore::new(CONNECTIONS),
+            permits: Semaphore::new(EGRESS_CONNECTIONS),
             idle: Mutex::default(),
         }
     }

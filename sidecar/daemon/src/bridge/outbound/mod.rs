@@ -6,7 +6,7 @@ mod carry;
 mod egress;
 mod nodes;
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::io;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, Weak};
@@ -34,7 +34,7 @@ const CONNECTIONS_PER_CHANNEL: usize = 128;
 enum Command {
     Open(Box<ChannelInfo>, End, Arc<Accounts>),
     Close(ChannelId),
-    Trim,
+    Trim(Option<BTreeSet<ChannelId>>),
 }
 
 /// Carries every channel that leaves the node. No method blocks.
@@ -70,9 +70,9 @@ impl Outbound {
         let _ = self.0.send(Command::Close(channel));
     }
 
-    /// Gives back every unused segment.
-    pub fn trim(&self) {
-        let _ = self.0.send(Command::Trim);
+    /// Gives back every unused segment, or `only` those of some channels.
+    pub fn trim(&self, only: Option<BTreeSet<ChannelId>>) {
+        let _ = self.0.send(Command::Trim(only));
     }
 }
 
@@ -81,13 +81,14 @@ fn read_rings(hub: &Weak<Hub<Channels>>) {
         hub.wait(Deadline::after(TICK), BLOCK, |_| None::<()>);
         // Under constant traffic this thread never sleeps, and so never reads a socket.
         hub.tend();
-        give_back(&hub, false);
+        give_back(&hub, false, None);
     }
 }
 
-fn give_back(hub: &Hub<Channels>, urgent: bool) {
+fn give_back(hub: &Hub<Channels>, urgent: bool, only: Option<&BTreeSet<ChannelId>>) {
     hub.update(|state| {
-        for link in &state.links {
+        let links = state.links.iter();
+        for link in links.filter(|link| only.is_none_or(|only| only.contains(&link.id()))) {
             link.peer.arena.give_back(urgent);
             link.outbound.detach_unused();
         }
@@ -121,7 +122,7 @@ fn obey(hub: &Hub<Channels>, command: Command) {
         Command::Close(channel) => {
             hub.update(|state| state.end(|id, _| id == channel, &Ending::Closed(cancelled())))
         }
-        Command::Trim => give_back(hub, true),
+        Command::Trim(only) => give_back(hub, true, only.as_ref()),
     }
 }
 

@@ -1,9 +1,9 @@
 use memlane_wire::Code;
 use memlane_wire::control::Delivery;
 
-use super::super::channels::{BACKOFF, DRAIN_LIMIT, RINGS_PER_POD};
-use super::super::endpoints::ENDPOINTS_PER_POD;
+use super::super::channels::{BACKOFF, DRAIN_LIMIT};
 use super::*;
+use crate::limits::{ENDPOINTS_PER_POD, RINGS_PER_POD};
 
 const ALLOW_GUEST: &str = "allow: [{namespace: away, serviceAccount: guest}]";
 
@@ -228,11 +228,13 @@ fn rings_count_until_the_kernel_frees_them() {
         kept = rings;
     }
     rig.broker.connect(hoarder, CLIENT, "svc", rig.now);
-    assert_eq!(last_fault(&mut rig), Some(Code::Unavailable));
+    assert_eq!(last_fault(&mut rig), Some(Code::QuotaExceeded));
     rig.client("home/bystander");
     assert_eq!(rig.opened().len(), 1);
 
     kept.into_iter()
         .for_each(|ring| rig.broker.freed(ring, rig.now));
+    assert_eq!(rig.broker.next_deadline(), Some(rig.now));
+    rig.broker.tick(rig.now);
     assert_eq!(rig.opened().len(), 1);
 }

@@ -4,12 +4,15 @@ mod channels;
 mod cluster;
 mod memory;
 mod restart;
+mod shares;
 
 use std::time::Instant;
 
+use memlane_wire::Fault;
 use memlane_wire::control::{ChannelInfo, Handle, Identity, NoRoom, Purpose, ToProcess};
 
-use super::{Broker, Effect, Member, ProcessId, SegmentId};
+use super::{Broker, Effect, Member, PodKey, ProcessId, SegmentId};
+use crate::limits::Share;
 use crate::names::Qualified;
 use crate::policy::{self, Policies};
 
@@ -33,9 +36,14 @@ struct Pair {
 
 impl Rig {
     fn new() -> Self {
+        Self::sharing(Share::WHOLE)
+    }
+
+    fn sharing(share: Share) -> Self {
         let default = policy::parse(b"memory: {quota: 40Mi}").unwrap();
         let broker = Broker::new(
             100 * MIB,
+            share,
             Policies {
                 default,
                 ..Policies::default()
@@ -50,18 +58,20 @@ impl Rig {
 
     /// A process of the pod `namespace/name`, which is also its workload and service account.
     fn arrive(&mut self, pod: &str) -> ProcessId {
+        self.knock(pod).unwrap()
+    }
+
+    fn knock(&mut self, pod: &str) -> Result<ProcessId, Fault> {
         let (namespace, name) = pod.split_once('/').unwrap();
         let identity = Identity::new(namespace, name, name, name);
         let serves = Some(["svc".to_owned()].into());
-        self.broker
-            .join(Member {
-                identity,
-                pod: pod.into(),
-                pid: 1,
-                serves,
-                version: 1,
-            })
-            .unwrap()
+        self.broker.join(Member {
+            identity,
+            pod: PodKey::new(namespace, name),
+            pid: 1,
+            serves,
+            version: 1,
+        })
     }
 
     fn join(&mut self, pod: &str) -> ProcessId {

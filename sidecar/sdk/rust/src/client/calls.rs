@@ -147,7 +147,7 @@ impl Calls {
         let lasting = |error: &&Error| {
             matches!(
                 error.code,
-                ErrorKind::PermissionDenied | ErrorKind::VersionMismatch
+                ErrorKind::PermissionDenied | ErrorKind::VersionMismatch | ErrorKind::QuotaExceeded
             ) || self.barred.as_ref() == Some(error)
         };
         self.ended

@@ -371,6 +371,7 @@ impl Endpoint for Core {
                 Notice::Revoke(channel, error) => {
                     state.end(|id, _| id == channel, &Ending::Closed(error))
                 }
+                Notice::Trim(_) => {}
                 Notice::Tick(tidy) => {
                     state.role.review_all(None, &state.links);
                     state.role.release_stale(&state.links);

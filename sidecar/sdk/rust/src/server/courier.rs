@@ -12,7 +12,7 @@ use crate::process::spawn;
 use crate::transport::{BLOCK, Block, Outbound, Packed, RETRY, State, cancelled};
 use crate::{Deadline, Error, ErrorKind, Result};
 
-/// What one client's parked replies may take of this process's heap, before the one that exceeds it.
+/// What one pod's parked replies may take of this process's heap, before the one that exceeds it.
 const PARKED_BYTES: usize = 2 << 30;
 
 /// A reply that owns a copy of its private buffers.
@@ -58,9 +58,12 @@ impl Parked {
 /// Leaves `reply`, which needs a block of `len` bytes, for the courier to send on `outbound`.
 pub(super) fn park(core: &Arc<Core>, outbound: &Outbound, len: usize, reply: Parked) -> Result<()> {
     core.hub.update(|State { role, links, .. }| {
+        let pod = &outbound.info().caller;
+        let of_pod = links.iter().filter(|link| link.outbound.info().caller == *pod);
+        let waiting: usize = of_pod.map(|link| link.peer.parked.bytes()).sum();
         let link = links.iter_mut().find(|link| link.id() == outbound.info().id);
         let caller = link.map(|link| &mut link.peer).filter(|caller| caller.wants(reply.call)).ok_or_else(cancelled)?;
-        if caller.parked.bytes() > PARKED_BYTES {
+        if waiting > PARKED_BYTES {
             let message = format!(
                 "a reply of {len} bytes found no room, and over {PARKED_BYTES} bytes of earlier ones are waiting; collect results sooner, or raise memory.quota"
             );

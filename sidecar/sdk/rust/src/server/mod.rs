@@ -307,6 +307,12 @@ impl Endpoint for Core {
                 }
                 state.role.report_levels(&state.links);
             }
+            Notice::Trim(channels) => {
+                for link in (state.links.iter()).filter(|link| channels.contains(&link.id())) {
+                    link.peer.arena.give_back(true);
+                    link.outbound.detach_unused();
+                }
+            }
             Notice::Channel(..) | Notice::Drain(_) | Notice::Barred(_) => {}
         });
     }

@@ -174,6 +174,9 @@ impl Keeper<'_> {
                 self.end_errand(handle, Err(fault), descriptors)
             }
             ToProcess::Trim => self.notify(None, || Notice::Tick(Tidy::Unused)),
+            ToProcess::TrimChannels { channels } => {
+                self.notify(None, || Notice::Trim(channels.clone()))
+            }
             ToProcess::Unknown => {}
         }
         Ok(())

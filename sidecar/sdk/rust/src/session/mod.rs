@@ -7,7 +7,7 @@ pub(crate) mod errands;
 mod keeper;
 mod record;
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, LazyLock, Mutex, Weak};
@@ -43,6 +43,8 @@ pub(crate) enum Notice {
     Revoke(ChannelId, Error),
     /// Time to look after its channels and idle memory.
     Tick(Tidy),
+    /// The clients of these channels are short of room for replies.
+    Trim(BTreeSet<ChannelId>),
 }
 
 /// Which unused segments to give back.
