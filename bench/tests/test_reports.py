@@ -187,6 +187,8 @@ def test_report_writes_its_files_and_never_over_the_run(invoke, tmp_path):
     assert "pagerank" in (tmp_path / "a/b.html").read_text()
     assert len(list(tmp_path.glob("*.svg"))) == 8
     assert "it is the run itself" in invoke(command, tmp_path, "--html", file)[1]
+    file.write_text(json.dumps(saved | {"scale": math.nan}))
+    assert "NaN is no number" in invoke(command, file)[1]
     file.write_text(json.dumps(saved | {"format": 2}))
     assert "its format is 2" in invoke(command, file)[1]
 

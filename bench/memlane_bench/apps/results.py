@@ -173,7 +173,7 @@ def save(run: Run, path: Path) -> None:
 
 def loads(text: str | bytes) -> Run:
     try:
-        document = json.loads(text)
+        document = json.loads(text, parse_constant=_refuse_constant)
     except (ValueError, RecursionError) as error:
         raise FormatError(f"it is not JSON ({error})") from None
     if not isinstance(document, dict) or document.get("benchmark") != "run":
@@ -182,6 +182,10 @@ def loads(text: str | bytes) -> Run:
         raise FormatError(f"its format is {found!r}, not {FORMAT}; use the memlane that wrote it")
     run: Run = _build(Run, document, "run")
     return run
+
+
+def _refuse_constant(name: str) -> None:
+    raise ValueError(f"{name} is no number")
 
 
 def load(path: Path) -> Run:
