@@ -274,6 +274,12 @@ impl Preface {
         set_stamp(&mut self.bytes, stamp);
     }
 
+    /// Says how a request is to be handled.
+    #[inline]
+    pub fn set_handling(&mut self, handling: handling::Handling) {
+        handling.set_flags(&mut self.bytes);
+    }
+
     /// The frame, up to its data.
     #[inline]
     pub fn bytes(&self) -> &[u8] {

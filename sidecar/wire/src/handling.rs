@@ -30,17 +30,23 @@ impl Handling {
     pub fn write(self, frame: &mut Vec<u8>, arguments: &[u64]) {
         assert!(arguments.len() <= WINDOW);
         frame.truncate(frame.len() - trailer_len(frame));
-        let flag = |set: bool, flag| if set { flag } else { 0 };
-        frame[1] = frame[1] & !ALL
-            | flag(self.keep, KEEP)
-            | flag(self.in_order, IN_ORDER)
-            | flag(self.streamed, STREAMED)
-            | flag(!arguments.is_empty(), ARGUMENTS);
+        self.set_flags(frame);
         if !arguments.is_empty() {
+            frame[1] |= ARGUMENTS;
             frame.reserve(arguments.len() * NUMBER_BYTES + 1);
             frame.extend(arguments.iter().flat_map(|call| call.to_le_bytes()));
             frame.push(arguments.len().to_le_bytes()[0]);
         }
+    }
+
+    /// As [`write`](Self::write), for a request that has no trailer and gets none.
+    #[inline]
+    pub(crate) fn set_flags(self, frame: &mut [u8]) {
+        let flag = |set: bool, flag| if set { flag } else { 0 };
+        frame[1] = frame[1] & !ALL
+            | flag(self.keep, KEEP)
+            | flag(self.in_order, IN_ORDER)
+            | flag(self.streamed, STREAMED);
     }
 
     /// What a checked request or reply says.

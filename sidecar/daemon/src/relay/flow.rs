@@ -17,6 +17,9 @@ use super::Sender;
 const ALIGN: usize = 64;
 /// Handing a copy to a worker takes longer than making one of this size.
 const COPY_AT_ONCE: usize = 128 << 10;
+/// A flow makes way for the others after copying this much itself, or starting this many copies.
+const BYTES_PER_TURN: usize = 256 << 10;
+const COPIES_PER_TURN: usize = 32;
 
 /// A message, and its copy in the relay's memory.
 pub(super) struct Snapshot {
@@ -78,14 +81,20 @@ impl Flow {
     }
 
     /// Starts a copy for each message that can have a block. `client` is told of replies that stall.
+    /// True if it stopped at the end of its turn, and wants another.
     pub(super) fn advance(
         &mut self,
         engine: &Engine,
         client: Option<&Outbound>,
         read_next: bool,
         copied: impl Fn() -> Copied,
-    ) {
-        while let Some(((source, streams), room)) = self.lobby.next(&self.arena, client) {
+    ) -> bool {
+        let (mut copies, mut copied_here) = (0, 0);
+        while copies < COPIES_PER_TURN && copied_here < BYTES_PER_TURN {
+            let Some(((source, streams), room)) = self.lobby.next(&self.arena, client) else {
+                return false;
+            };
+            copies += 1;
             let block = match room {
                 Ok(block) => block,
                 Err(error) => {
@@ -106,6 +115,7 @@ impl Flow {
                 // SAFETY: the snapshot keeps the source's segments mapped, and owns the block.
                 let report = unsafe { engine.run(&ops, &options) };
                 self.copied(snapshot, report.map_err(stalled));
+                copied_here += bytes;
             } else {
                 let copied = copied();
                 // SAFETY: as above, and the callback owns the snapshot until the engine is done.
@@ -118,6 +128,7 @@ impl Flow {
                 };
             }
         }
+        !self.lobby.is_empty()
     }
 
     pub(super) fn copied(&mut self, mut snapshot: Snapshot, report: Result<Report, Error>) {

@@ -18,7 +18,7 @@ use std::thread;
 use std::time::Duration;
 
 use memlane::Deadline;
-use memlane::transport::{BLOCK, Ending, Hub, Opening, TICK, cancelled};
+use memlane::transport::{BLOCK, Ending, Hub, Opening, State, TICK, cancelled};
 use memlane::trial::Schedule;
 use memlane_engine::Engine;
 use memlane_wire::control::{ChannelId, ChannelInfo, Handle, NoRoom};
@@ -150,21 +150,31 @@ impl Relay {
 
 /// Moves frames until the relay stops. The sidecar's CPU is every tenant's, so it never spins.
 fn carry(hub: &Hub<Routes>) {
-    let mut watching = false;
+    let mut next_look = Deadline::NEVER;
     loop {
-        let until = if watching {
-            Deadline::after(WATCH)
-        } else {
-            Deadline::NEVER
-        };
-        let seen = hub.wait(until, BLOCK, |state| {
-            let now = state.role.needs_watching();
-            (state.role.stopped || now != watching).then_some((state.role.stopped, now))
+        let is_watching = next_look != Deadline::NEVER;
+        let stopped = hub.wait(next_look, BLOCK, |State { role, .. }| {
+            role.is_watching = is_watching;
+            let has_work = role.has_unfinished() || (role.needs_watching() && !is_watching);
+            (role.stopped || has_work).then_some(role.stopped)
         });
-        match seen {
-            Some((true, _)) => return,
-            Some((false, now)) => watching = now,
-            None => hub.update(|_| ()),
+        if stopped == Some(true) {
+            return;
+        }
+        let is_due = next_look.has_passed();
+        let needs_watching = hub.update(|State { role, .. }| {
+            role.stir_unfinished();
+            if is_due {
+                role.stir_watched();
+            }
+            role.needs_watching()
+        });
+        if is_due || !is_watching {
+            next_look = if needs_watching {
+                Deadline::after(WATCH)
+            } else {
+                Deadline::NEVER
+            };
         }
     }
 }
@@ -191,7 +201,10 @@ fn obey(hub: &Hub<Routes>, accounts: &Arc<Accounts>, commands: &mpsc::Receiver<C
         if next_tick.has_passed() {
             // Under constant traffic the other thread never sleeps, and so never reads a socket.
             hub.tend();
-            hub.update(|state| state.role.give_back(false, None));
+            hub.update(|state| {
+                state.role.give_back(false, None);
+                state.role.stir_all();
+            });
             next_tick = Deadline::after(TICK);
         }
     }

@@ -223,6 +223,12 @@ impl Route {
         Ok(())
     }
 
+    pub(super) fn pass_on_load(&self) {
+        if let (Some(client), Some(server)) = (self.client.outbound(), self.server.outbound()) {
+            client.own().set_load(server.peer().load());
+        }
+    }
+
     /// Passes on everything that is ready.
     pub(super) fn forward(&mut self) {
         let Some(client) = self.client.outbound() else {
@@ -232,7 +238,7 @@ impl Route {
             client.signal(Signal::Draining, 0);
         }
         if let Some(server) = self.server.outbound() {
-            client.own().set_load(server.peer().load());
+            self.pass_on_load();
             // What came together goes on together, so that the replica sees a chain whole.
             let mut has_sent = false;
             loop {

@@ -1,9 +1,10 @@
 //! Every isolated channel of the node, as one role on one hub.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Bound::{Excluded, Unbounded};
 use std::sync::{Arc, Weak};
 
-use memlane::transport::{Arena, Ending, Hub, Incoming, Link, Outbound, Role, cancelled};
+use memlane::transport::{Arena, Ending, Hub, Incoming, Link, Outbound, Role, State, cancelled};
 use memlane_engine::Engine;
 use memlane_wire::Violation;
 use memlane_wire::control::{ChannelId, ChannelInfo, Handle};
@@ -24,9 +25,21 @@ pub(super) enum Side {
 pub(super) struct Routes {
     pub(super) hub: Weak<Hub<Self>>,
     pub(super) stopped: bool,
+    /// Whether the relay's thread will look at the watched routes by itself.
+    pub(super) is_watching: bool,
     engine: Engine,
     accounts: Arc<Accounts>,
-    routes: HashMap<ChannelId, Route>,
+    routes: BTreeMap<ChannelId, Box<Route>>,
+    /// The routes that may have something to pass on. No event costs any other route a look.
+    stirred: Vec<ChannelId>,
+    /// The routes that had more to copy than one turn allows.
+    unfinished: BTreeSet<ChannelId>,
+    /// The routes that wait for something that rings no doorbell.
+    watched: BTreeSet<ChannelId>,
+    /// Whether a route has gone, which may have left one of its channels open.
+    has_orphans: bool,
+    /// The route whose client was last told its replica's load out of turn.
+    last_told: ChannelId,
 }
 
 impl Routes {
@@ -34,9 +47,15 @@ impl Routes {
         Self {
             hub: Weak::new(),
             stopped: false,
+            is_watching: false,
             engine,
             accounts,
-            routes: HashMap::new(),
+            routes: BTreeMap::new(),
+            stirred: Vec::new(),
+            unfinished: BTreeSet::new(),
+            watched: BTreeSet::new(),
+            has_orphans: false,
+            last_told: 0,
         }
     }
 
@@ -47,8 +66,13 @@ impl Routes {
                 channel: channel.id,
                 direction,
             };
-            let hub = self.hub.clone();
-            Flow::new(sender, Arena::new(account, move || Hub::wake(&hub)))
+            let (hub, channel) = (self.hub.clone(), channel.id);
+            let wake = move || {
+                if let Some(hub) = hub.upgrade() {
+                    hub.update(|state| state.role.stir(channel));
+                }
+            };
+            Flow::new(sender, Arena::new(account, wake))
         };
         let name = format!("replica {} of {}", channel.server.pod, channel.service);
         let route = Route::new(
@@ -56,7 +80,7 @@ impl Routes {
             flow(caller, Direction::Request),
             flow(replica, Direction::Reply),
         );
-        self.routes.insert(channel.id, route);
+        self.routes.insert(channel.id, Box::new(route));
     }
 
     pub(super) fn update(&mut self, channel: ChannelId, [caller, replica]: [Sender; 2]) {
@@ -81,7 +105,38 @@ impl Routes {
 
     /// Whether any route waits for something that rings no doorbell.
     pub(super) fn needs_watching(&self) -> bool {
-        self.routes.values().any(Route::needs_watching)
+        !self.watched.is_empty()
+    }
+
+    pub(super) fn has_unfinished(&self) -> bool {
+        !self.unfinished.is_empty()
+    }
+
+    pub(super) fn stir_unfinished(&mut self) {
+        self.stirred.extend(std::mem::take(&mut self.unfinished));
+    }
+
+    pub(super) fn stir_watched(&mut self) {
+        self.stirred.extend(&self.watched);
+    }
+
+    pub(super) fn stir_all(&mut self) {
+        self.stirred.extend(self.routes.keys());
+    }
+
+    fn stir(&mut self, channel: ChannelId) {
+        if self.stirred.last() != Some(&channel) {
+            self.stirred.push(channel);
+        }
+    }
+
+    /// Keeps idle clients' view of their replicas' load fresh, one client at a time.
+    fn tell_next(&mut self) {
+        let later = self.routes.range((Excluded(self.last_told), Unbounded));
+        if let Some((&channel, route)) = later.chain(&self.routes).next() {
+            route.pass_on_load();
+            self.last_told = channel;
+        }
     }
 }
 
@@ -90,20 +145,28 @@ fn on_copied(hub: &Weak<Hub<Routes>>, channel: ChannelId) -> Copied {
     let hub = hub.clone();
     Box::new(move |snapshot, report| {
         let Some(hub) = hub.upgrade() else { return };
-        hub.update_quietly(|state| match state.role.routes.get_mut(&channel) {
-            Some(route) if snapshot.source.direction() == Direction::Reply => {
-                route.replies.copied(snapshot, report)
+        let is_news = hub.update_quietly(|State { role, .. }| {
+            match role.routes.get_mut(&channel) {
+                Some(route) if snapshot.source.direction() == Direction::Reply => {
+                    route.replies.copied(snapshot, report)
+                }
+                Some(route) if !route.server.is_gone() => route.requests.copied(snapshot, report),
+                _ => {}
             }
-            Some(route) if !route.server.is_gone() => route.requests.copied(snapshot, report),
-            _ => {}
+            role.stir(channel);
+            !role.is_watching
         });
         // The peer is on its way first; then the relay's own thread hears that there is more to watch.
-        hub.update(|_| ());
+        if is_news {
+            hub.update(|_| ());
+        }
     })
 }
 
 impl Role for Routes {
     type Peer = (ChannelId, Side);
+
+    const DRAWS_CROWDS: bool = true;
 
     fn received(
         &mut self,
@@ -115,6 +178,21 @@ impl Role for Routes {
             (Some(route), Side::Server) => route.heard_server(incoming),
             (None, _) => Ok(()),
         }
+    }
+
+    fn stirred(&mut self, link: &mut Link<Self::Peer>) {
+        let (channel, side) = link.peer;
+        let Some(route) = self.routes.get_mut(&channel) else {
+            return link.end(Ending::Closed(cancelled()));
+        };
+        let leg = match side {
+            Side::Client => &mut route.client,
+            Side::Server => &mut route.server,
+        };
+        if matches!(leg, Leg::Opening) {
+            *leg = Leg::Open(Arc::clone(&link.outbound));
+        }
+        self.stir(channel);
     }
 
     fn closed(
@@ -146,36 +224,45 @@ impl Role for Routes {
                 .remove(&channel)
                 .and_then(|route| route.violation);
             self.accounts.report(Event::Closed { channel, violation });
+            self.watched.remove(&channel);
+            self.has_orphans = true;
         }
+        self.stir(channel);
     }
 
-    fn settle(&mut self, links: &mut [Link<Self::Peer>]) {
-        for link in links.iter() {
-            let Some(route) = self.routes.get_mut(&link.peer.0) else {
+    fn settle(&mut self, links: &mut [Link<Self::Peer>]) -> bool {
+        let mut has_ended = false;
+        let mut end = |link: &mut Link<Self::Peer>| {
+            link.end(Ending::Closed(cancelled()));
+            has_ended = true;
+        };
+        for channel in self.stirred.drain(..) {
+            let Some(route) = self.routes.get_mut(&channel) else {
                 continue;
             };
-            let leg = if link.peer.1 == Side::Client {
-                &mut route.client
+            let (alone, copied) = (route.is_alone(), || on_copied(&self.hub, channel));
+            let (engine, client) = (&self.engine, route.client.outbound());
+            if route.requests.advance(engine, None, alone, copied)
+                | route.replies.advance(engine, client, alone, copied)
+            {
+                self.unfinished.insert(channel);
+            }
+            route.forward();
+            if route.needs_watching() {
+                self.watched.insert(channel);
             } else {
-                &mut route.server
-            };
-            if matches!(leg, Leg::Opening) {
-                *leg = Leg::Open(Arc::clone(&link.outbound));
+                self.watched.remove(&channel);
+            }
+            let spent = route.client.outbound().filter(|_| route.is_spent());
+            if let Some(link) = spent.and_then(|client| client.serial().find(links)) {
+                end(link);
             }
         }
-        for (&channel, route) in &mut self.routes {
-            let (alone, copied) = (route.is_alone(), || on_copied(&self.hub, channel));
-            route.requests.advance(&self.engine, None, alone, copied);
-            route
-                .replies
-                .advance(&self.engine, route.client.outbound(), alone, copied);
-            route.forward();
+        if std::mem::take(&mut self.has_orphans) {
+            let is_orphan = |link: &&mut Link<Self::Peer>| !self.routes.contains_key(&link.peer.0);
+            links.iter_mut().filter(is_orphan).for_each(end);
         }
-        for link in links
-            .iter_mut()
-            .filter(|link| self.routes.get(&link.peer.0).is_none_or(Route::is_spent))
-        {
-            link.end(Ending::Closed(cancelled()));
-        }
+        self.tell_next();
+        has_ended
     }
 }

@@ -3,6 +3,7 @@
 mod bulk;
 mod calls;
 mod chains;
+mod crowds;
 mod hostile;
 mod http;
 mod memory;

@@ -151,6 +151,8 @@ struct Channels {
 impl Role for Channels {
     type Peer = Client;
 
+    const DRAWS_CROWDS: bool = true;
+
     fn received(&mut self, link: &mut Link<Client>, incoming: Incoming) -> Result<(), Violation> {
         let client = &mut link.peer;
         let channel = client.open.get_or_insert_with(|| {
@@ -210,5 +212,7 @@ impl Role for Channels {
         });
     }
 
-    fn settle(&mut self, _: &mut [Link<Client>]) {}
+    fn settle(&mut self, _: &mut [Link<Client>]) -> bool {
+        false
+    }
 }

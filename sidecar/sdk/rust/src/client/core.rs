@@ -118,6 +118,7 @@ impl Core {
         operation: &str,
         payload: &Payload<'_>,
         options: &CallOptions<'_>,
+        mode: Mode,
     ) -> Option<Key> {
         if options.has_metadata() || operation.is_empty() {
             return None;
@@ -134,7 +135,7 @@ impl Core {
         self.hub.update_quietly(|state| {
             state
                 .role
-                .send_short(&mut state.links, &mut short, deadline, &self.sampler)
+                .send_short(&mut state.links, &mut short, deadline, &self.sampler, mode)
         })
     }
 

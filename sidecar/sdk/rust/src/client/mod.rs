@@ -30,7 +30,7 @@ pub use pipeline::{Map, Pipeline};
 use self::core::{Address, Core};
 use crate::process::PerProcess;
 use crate::session::check_service;
-use crate::settings::Settings;
+use crate::settings::{Mode, Settings};
 use crate::transport::State;
 use crate::{Buffer, CallOptions, ConnectOptions, Deadline, Message, Patience, Payload, Result};
 
@@ -108,7 +108,7 @@ impl Client {
         options: &CallOptions<'_>,
     ) -> Result<Message> {
         let core = self.core()?;
-        let key = match core.start_short(operation, payload, options) {
+        let key = match core.start_short(operation, payload, options, Mode::Sync) {
             Some(key) => key,
             None => core.start_sync(operation, payload, options)?,
         };

@@ -52,6 +52,31 @@ pub(super) fn submit(
     options: &CallOptions<'_>,
     seat: Option<Seat>,
 ) -> Result<Call> {
+    let short =
+        (seat.is_none()).then(|| core.start_short(operation, &payload, options, Mode::Async));
+    let key = match short.flatten() {
+        Some(key) => key,
+        None => start(core, operation, payload, options, seat)?,
+    };
+    let call = Call::new(core, key);
+    if core
+        .hub
+        .update_quietly(|state| state.role.is_congested(&state.links))
+    {
+        // Without the thread, the queue still moves whenever the caller waits.
+        let _ = core.watcher.rouse(&core.hub);
+    }
+    Ok(call)
+}
+
+#[inline(never)]
+fn start(
+    core: &Arc<Core>,
+    operation: &str,
+    payload: Payload<'static>,
+    options: &CallOptions<'_>,
+    seat: Option<Seat>,
+) -> Result<Key> {
     let (engine, settings) = (
         core.session.engine(),
         core.session.settings().overridden(options.overrides()),
@@ -63,7 +88,7 @@ pub(super) fn submit(
     let deadline = options.patience.deadline;
     let offloaded = |len| engine.offloads(len, &settings.copy_options(engine, len, false));
 
-    let key = match prepared {
+    Ok(match prepared {
         Prepared {
             streams: true,
             copies: Some((_, len)),
@@ -109,16 +134,7 @@ pub(super) fn submit(
             let call = unsafe { core.copy_now(prepared, &settings, false)? };
             core.start(call, deadline)?
         }
-    };
-    let call = Call::new(core, key);
-    if core
-        .hub
-        .update_quietly(|state| state.role.is_congested(&state.links))
-    {
-        // Without the thread, the queue still moves whenever the caller waits.
-        let _ = core.watcher.rouse(&core.hub);
-    }
-    Ok(call)
+    })
 }
 
 fn run(core: &Arc<Core>, mut batch: Vec<Job>, window: Option<Arc<Window>>) {

@@ -30,6 +30,11 @@ pub(super) struct Pack {
 
 impl Pack {
     #[inline]
+    pub(super) fn is_open(&self) -> bool {
+        self.open
+    }
+
+    #[inline]
     pub(super) fn is_holding(&self) -> bool {
         self.held > 0
     }

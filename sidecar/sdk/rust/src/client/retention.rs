@@ -85,14 +85,32 @@ impl Calls {
             named.push(number);
             self.note_argument(key, Forwarding::Server, 0);
         }
-        let (options, slot) = (self.chains.options, &mut self.slots[key]);
-        let is_local = link.outbound.info().delivery != Delivery::Remote;
+        let call = &self.slots[key].call;
         let handling = Handling {
-            keep: slot.call.keep && is_local && options.window > 0 && !link.peer.is_draining(),
-            in_order: is_local && !options.out_of_order,
-            streamed: slot.call.copying.is_some(),
+            streamed: call.copying.is_some(),
+            ..self.handling(call.keep, link)
         };
-        handling.write(&mut slot.call.message.frame, &named);
+        handling.write(&mut self.slots[key].call.message.frame, &named);
+        self.retain(key, handling, link);
+    }
+
+    /// How `link` is to handle a call whose result later ones `may_take`.
+    #[inline]
+    pub(super) fn handling(&self, may_take: bool, link: &Link<Replica>) -> Handling {
+        let options = self.chains.options;
+        let is_local = link.outbound.info().delivery != Delivery::Remote;
+        Handling {
+            keep: may_take && is_local && options.window > 0 && !link.peer.is_draining(),
+            in_order: is_local && !options.out_of_order,
+            streamed: false,
+        }
+    }
+
+    /// Notes where the result of `key`, the latest call on `link`, will be.
+    #[inline]
+    pub(super) fn retain(&mut self, key: Key, handling: Handling, link: &mut Link<Replica>) {
+        let slot = &mut self.slots[key];
+        let is_local = link.outbound.info().delivery != Delivery::Remote;
         let number = link.peer.last_number;
         slot.chain.retention = Retention {
             place: handling.keep.then_some((link.id(), number)),

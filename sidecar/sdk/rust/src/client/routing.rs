@@ -13,6 +13,7 @@ use super::meter::Meter;
 use super::retention::Kept;
 use crate::message::dropped;
 use crate::pack::Short;
+use crate::settings::Mode;
 use crate::telemetry::{Rows, Sampler};
 use crate::transport::{Ending, Incoming, Link, Outbound, Role};
 use crate::{Deadline, Delivery, Error, ErrorKind};
@@ -163,11 +164,16 @@ impl Calls {
         short: &mut Short<'_>,
         deadline: Deadline,
         sampler: &Sampler,
+        mode: Mode,
     ) -> Option<Key> {
-        if !self.outbox.is_empty() || self.ended.is_some() {
+        let keep = mode != Mode::Sync;
+        if !self.outbox.is_empty() || self.ended.is_some() || (keep && self.chains.pack.is_open()) {
             return None;
         }
-        let link = &mut links[self.choose(self.last_order + 1, links)?];
+        let at = self.choose(self.last_order + 1, links)?;
+        let link = &mut links[at];
+        let handling = keep.then(|| self.handling(keep, link));
+        handling.inspect(|handling| short.preface.set_handling(*handling));
         link.pace(short.data.len());
         let (telemetry, len) = (self.session.telemetry(), short.data.len());
         let mut meter = Meter::start(telemetry, sampler, len);
@@ -176,12 +182,14 @@ impl Calls {
         short.preface.set_stamp(meter.sending_short(len));
         link.outbound.send_short(&short.preface, short.data);
 
+        meter.set_mode(mode);
         meter.sent(telemetry, link, short.preface.bytes());
         let replica = &mut link.peer;
         let key = self.add(
             NewCall {
                 message: short.to_packed(),
                 meter,
+                keep,
                 ..NewCall::default()
             },
             deadline,
@@ -189,6 +197,12 @@ impl Calls {
         self.outbox.clear();
         replica.unanswered.push_back((replica.last_number, key));
         self.slots[key].stage = Stage::Sent(replica.channel, replica.last_number);
+        if let Some(handling) = handling {
+            self.retain(key, handling, link);
+            if self.sent(key, at, links) {
+                links.iter().for_each(|link| link.outbound.flush());
+            }
+        }
         Some(key)
     }
 
@@ -225,6 +239,8 @@ impl Calls {
 
 impl Role for Calls {
     type Peer = Replica;
+
+    const DRAWS_CROWDS: bool = false;
 
     #[inline]
     fn received(&mut self, link: &mut Link<Replica>, incoming: Incoming) -> Result<(), Violation> {
@@ -288,7 +304,7 @@ impl Role for Calls {
     }
 
     #[inline]
-    fn settle(&mut self, links: &mut [Link<Replica>]) {
+    fn settle(&mut self, links: &mut [Link<Replica>]) -> bool {
         let (mut unannounced, mut urgent) = (false, false);
         loop {
             urgent |= self.follow_up(links);
@@ -320,6 +336,7 @@ impl Role for Calls {
         }
         unannounced |= urgent && !self.chains.pack.is_holding();
         let next_order = self.oldest_unsent(links);
+        let mut has_ended = false;
         for link in links {
             if (link.peer.is_draining() && self.evict(0, link)) || unannounced {
                 link.outbound.flush();
@@ -333,7 +350,9 @@ impl Role for Calls {
                     ErrorKind::Unavailable,
                     "the channel has drained",
                 )));
+                has_ended = true;
             }
         }
+        has_ended
     }
 }

@@ -7,6 +7,7 @@ use memlane_engine::Op;
 use memlane_wire::frame::Direction;
 
 use super::Core;
+use super::window::Answer;
 use crate::pack::{self, Draft, Heading};
 use crate::process::spawn;
 use crate::transport::{BLOCK, Block, Outbound, Packed, RETRY, State, cancelled};
@@ -61,7 +62,7 @@ pub(super) fn park(core: &Arc<Core>, outbound: &Outbound, len: usize, reply: Par
         let pod = &outbound.info().caller;
         let of_pod = links.iter().filter(|link| link.outbound.info().caller == *pod);
         let waiting: usize = of_pod.map(|link| link.peer.parked.bytes()).sum();
-        let link = links.iter_mut().find(|link| link.id() == outbound.info().id);
+        let link = outbound.serial().find(links);
         let caller = link.map(|link| &mut link.peer).filter(|caller| caller.wants(reply.call)).ok_or_else(cancelled)?;
         if waiting > PARKED_BYTES {
             let message = format!(
@@ -104,7 +105,7 @@ fn run(core: &Core) {
                 core.answer_chained(
                     &outbound,
                     call,
-                    room.and_then(|block| reply.fill(block, core)),
+                    Answer::Due(room.and_then(|block| reply.fill(block, core))),
                 );
             }
             Some(None) => return,

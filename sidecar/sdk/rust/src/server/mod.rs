@@ -1,6 +1,7 @@
 //! The serving side.
 
 mod courier;
+mod line;
 mod meter;
 mod request;
 mod requests;
@@ -13,6 +14,7 @@ use std::time::Duration;
 use memlane_wire::control::{EndpointId, Purpose};
 pub use request::{Request, Responder};
 use requests::{Caller, Phase, Requests, Taken};
+use window::Answer;
 
 use crate::process::Local;
 use crate::session::{Endpoint, Notice, Session, Side, check_service, new_endpoint_id};
@@ -229,14 +231,14 @@ impl Core {
     }
 
     /// As [`answer`](Self::answer), for a call that may be part of a chain.
-    fn answer_chained(&self, outbound: &Outbound, call: u64, answer: Result<Packed>) {
+    fn answer_chained(&self, outbound: &Outbound, call: u64, answer: Answer) {
         let has_news = self.hub.update_quietly(|state| {
             // A call that takes this result may have come while the handler ran.
-            let has_read = state.pump();
-            let mut links = state.links.iter_mut();
-            let link = links.find(|link| link.id() == outbound.info().id);
-            let has_freed = link.is_some_and(|link| link.peer.conclude(call, answer, outbound));
-            has_read || has_freed || !matches!(state.role.phase, Phase::Serving)
+            let has_read = matches!(answer, Answer::Due(_)) && state.pump_one(outbound.serial());
+            let State { role, links, .. } = state;
+            let conclude = |caller: &mut Caller| caller.conclude(call, answer, outbound);
+            let has_freed = role.with_caller(links, outbound, conclude) == Some(true);
+            has_read || has_freed || !matches!(role.phase, Phase::Serving)
         });
         if has_news {
             self.hub.update(|_| ());
@@ -246,10 +248,7 @@ impl Core {
     /// Forgets a call that has been answered.
     fn finish(&self, outbound: &Outbound, call: u64) {
         let serving = self.hub.update_quietly(|State { role, links, .. }| {
-            links
-                .iter_mut()
-                .filter(|link| link.id() == outbound.info().id)
-                .for_each(|link| link.peer.finish(call));
+            role.with_caller(links, outbound, |caller| caller.finish(call));
             matches!(role.phase, Phase::Serving)
         });
         if !serving {
@@ -304,6 +303,7 @@ impl Endpoint for Core {
                     tidy.apply(&link.peer.arena);
                     link.peer.window.ring(&link.outbound);
                     link.outbound.detach_unused();
+                    state.role.line.tell(link);
                 }
                 state.role.report_levels(&state.links);
             }

@@ -10,6 +10,7 @@ use super::Core;
 use super::courier::{self, Parked};
 use super::meter::Receipt;
 use super::requests::{Caller, Desk, Taken};
+use super::window::Answer;
 use crate::pack::{self, Heading, Plan, Short};
 use crate::process::Local;
 use crate::telemetry::Sent;
@@ -36,6 +37,7 @@ impl Request {
         Taken {
             parcel,
             arguments,
+            withheld,
             desk,
             receipt,
             alone,
@@ -49,6 +51,7 @@ impl Request {
             deadline,
             alone,
             chained: !parcel.is_plain(),
+            withheld,
             discharged: false.into(),
         };
         let responder = Responder(Local::new(duty));
@@ -117,6 +120,8 @@ struct Duty {
     alone: bool,
     /// Whether other calls may wait for this one.
     chained: bool,
+    /// As [`Taken::withheld`]. If not, a short reply goes before any bookkeeping.
+    withheld: bool,
     discharged: Cell<bool>,
 }
 
@@ -206,15 +211,20 @@ impl Duty {
         let Some(mut short) = Short::new(payload, arena, self.heading(&[], 0)) else {
             return false;
         };
-        if self.chained {
+        if self.withheld {
             self.discharge(Some(Ok(short.to_packed())));
             return true;
         }
         short.preface.set_number(self.call);
         outbound.send_short(&short.preface, short.data);
         self.discharged.set(true);
-        core.upgrade()
-            .inspect(|core| core.finish(outbound, self.call));
+        match core.upgrade() {
+            Some(core) if self.chained => {
+                core.answer_chained(outbound, self.call, Answer::Sent(short.to_packed()))
+            }
+            Some(core) => core.finish(outbound, self.call),
+            None => {}
+        }
         self.count(Ok(Sent::inline(short.data.len())));
         true
     }
@@ -225,10 +235,7 @@ impl Duty {
     }
 
     fn caller<'a>(&self, links: &'a [Link<Caller>]) -> Option<&'a Caller> {
-        links
-            .iter()
-            .find(|link| link.id() == self.desk.outbound.info().id)
-            .map(|link| &link.peer)
+        (self.desk.outbound.serial().place(links)).map(|at| &links[at].peer)
     }
 
     /// Sends `answer`; `None` if the courier has it.
@@ -238,7 +245,7 @@ impl Duty {
         if let (Some(answer), Ok(core)) = (answer, self.core()) {
             let sent = answer.as_ref().map(Sent::of).map_err(|error| error.code);
             if self.chained {
-                core.answer_chained(&self.desk.outbound, self.call, answer);
+                core.answer_chained(&self.desk.outbound, self.call, Answer::Due(answer));
             } else {
                 core.answer(&self.desk.outbound, self.call, answer);
             }

@@ -11,15 +11,13 @@ use memlane_wire::limits::CALLS_IN_FLIGHT;
 
 use super::Core;
 use super::courier::Parked;
+use super::line::{Line, Standing};
 use super::meter::{Meter, Receipt};
-use super::window::Window;
+use super::window::{Answer, Window};
 use crate::session::Session;
 use crate::telemetry::{Levels, Party, Telemetry, Work};
 use crate::transport::{Arena, Ending, Incoming, Link, Lobby, Outbound, Parcel, Role};
 use crate::{Deadline, Error, ErrorKind};
-
-/// Clients learn the load up to this, so that a busy server need not update them all on each call.
-const LOAD_CEILING: usize = 32;
 
 /// The replica's state for one channel.
 pub(super) struct Caller {
@@ -32,6 +30,7 @@ pub(super) struct Caller {
     /// The calls that were taken and have no answer yet, and whether each was cancelled.
     pub(super) running: Vec<(u64, bool)>,
     pub(super) parked: Lobby<Parked>,
+    pub(super) standing: Standing,
     last_call: u64,
     told_to_drain: bool,
 }
@@ -47,13 +46,14 @@ impl Caller {
             queue: VecDeque::new(),
             running: Vec::new(),
             parked: Lobby::default(),
+            standing: Standing::default(),
             last_call: 0,
             told_to_drain: false,
         }
     }
 
     #[inline]
-    fn load(&self) -> usize {
+    pub(super) fn load(&self) -> usize {
         self.queue.len() + self.running.len() + self.window.blocked()
     }
 
@@ -70,7 +70,11 @@ impl Caller {
         if let Some(request) = self.withdraw(call) {
             self.refuse(request, &crate::transport::cancelled(), outbound);
         } else if self.parked.remove(call).is_some() {
-            self.conclude(call, Err(crate::transport::cancelled()), outbound);
+            self.conclude(
+                call,
+                Answer::Due(Err(crate::transport::cancelled())),
+                outbound,
+            );
         } else if let Some((_, cancelled)) = self
             .running
             .iter_mut()
@@ -94,6 +98,8 @@ pub(super) struct Taken {
     pub(super) parcel: Parcel,
     /// The earlier results that it takes.
     pub(super) arguments: Vec<Parcel>,
+    /// Whether its client is already known not to need the result.
+    pub(super) withheld: bool,
     pub(super) desk: Arc<Desk>,
     pub(super) receipt: Receipt,
     /// Whether the replica had no other call at the time.
@@ -118,9 +124,7 @@ pub(super) struct Requests {
     pub(super) rejection: Option<Error>,
     pub(super) phase: Phase,
     pub(super) has_courier: bool,
-    /// Where the search for a request starts, so that clients take turns.
-    turn: usize,
-    load: usize,
+    pub(super) line: Line,
 }
 
 impl Requests {
@@ -135,8 +139,7 @@ impl Requests {
             rejection: None,
             phase: Phase::Serving,
             has_courier: false,
-            turn: 0,
-            load: 0,
+            line: Line::default(),
         }
     }
 
@@ -149,13 +152,8 @@ impl Requests {
     ) -> Option<Taken> {
         let wanted =
             |parcel: &Parcel| operation.is_none_or(|operation| operation == parcel.operation());
-        let first = self.turn.min(links.len());
-        for at in (first..links.len()).chain(0..first) {
-            let Link {
-                outbound,
-                peer: caller,
-                ..
-            } = &mut links[at];
+        self.line.next(links, |link, load| {
+            let (outbound, caller) = (&link.outbound, &mut link.peer);
             while let Some(parcel) = caller
                 .queue
                 .iter()
@@ -174,12 +172,12 @@ impl Requests {
                 }
                 outbound.own().set_taken(call);
                 caller.running.push((call, false));
-                self.turn = at + 1;
                 let arguments = if parcel.is_plain() {
                     Vec::new()
                 } else {
                     caller.window.arguments(&parcel, outbound)
                 };
+                let withheld = !parcel.is_plain() && caller.window.would_withhold(call);
                 let desk = caller.desk.get_or_insert_with(|| {
                     Arc::new(Desk {
                         core: self.core.clone(),
@@ -189,15 +187,30 @@ impl Requests {
                     })
                 });
                 return Some(Taken {
-                    receipt: caller.meter.take(&parcel, self.load),
+                    receipt: caller.meter.take(&parcel, load),
                     parcel,
                     arguments,
+                    withheld,
                     desk: Arc::clone(desk),
-                    alone: self.load <= 1,
+                    alone: load <= 1,
                 });
             }
-        }
-        None
+            None
+        })
+    }
+
+    /// Changes the calls of the client on `outbound`, if it is still there.
+    #[inline]
+    pub(super) fn with_caller<T>(
+        &mut self,
+        links: &mut [Link<Caller>],
+        outbound: &Outbound,
+        change: impl FnOnce(&mut Caller) -> T,
+    ) -> Option<T> {
+        let link = outbound.serial().find(links)?;
+        let result = change(&mut link.peer);
+        self.line.recount(link);
+        Some(result)
     }
 
     fn count_streamed(&self, request: &Parcel) {
@@ -214,7 +227,7 @@ impl Requests {
         let callers = || links.iter().map(|link| &link.peer);
         let blocks = callers().map(|caller| caller.arena.largest_free_block());
         let levels = Levels {
-            active: self.load,
+            active: self.line.load(),
             queued: callers().map(|caller| caller.queue.len()).sum(),
             largest_free_block: blocks.max().unwrap_or(0),
         };
@@ -240,6 +253,8 @@ impl Requests {
 
 impl Role for Requests {
     type Peer = Caller;
+
+    const DRAWS_CROWDS: bool = true;
 
     #[inline]
     fn received(&mut self, link: &mut Link<Caller>, incoming: Incoming) -> Result<(), Violation> {
@@ -278,23 +293,28 @@ impl Role for Requests {
         Ok(())
     }
 
+    #[inline]
+    fn stirred(&mut self, link: &mut Link<Caller>) {
+        self.line.recount(link);
+        self.line.tell(link);
+    }
+
     fn closed(&mut self, caller: Caller, _: Option<&Outbound>, _: &[Handle], ending: Ending) {
+        self.line.leave(&caller);
         caller.arena.close();
         self.session.closed(self.endpoint, caller.channel, &ending);
     }
 
     #[inline]
-    fn settle(&mut self, links: &mut [Link<Caller>]) {
-        self.load = links.iter().map(|link| link.peer.load()).sum();
-        for link in links {
-            link.outbound
-                .own()
-                .set_load((self.load - link.peer.load()).min(LOAD_CEILING) as u64);
-            if matches!(self.phase, Phase::Draining(_))
-                && !std::mem::replace(&mut link.peer.told_to_drain, true)
-            {
-                link.outbound.signal(Signal::Draining, 0);
+    fn settle(&mut self, links: &mut [Link<Caller>]) -> bool {
+        self.line.tell_some(links);
+        if matches!(self.phase, Phase::Draining(_)) {
+            for link in links {
+                if !std::mem::replace(&mut link.peer.told_to_drain, true) {
+                    link.outbound.signal(Signal::Draining, 0);
+                }
             }
         }
+        false
     }
 }

@@ -18,6 +18,14 @@ use crate::{Deadline, Delivery, Error, ErrorKind, Result};
 /// While a client has more calls to run, `Done` wakes it at most this often.
 const QUIET: Duration = Duration::from_micros(500);
 
+/// How a call that may be part of a chain has ended.
+pub(super) enum Answer {
+    /// With this, which its client has yet to be told.
+    Due(Result<Packed>),
+    /// With this reply, which has gone already.
+    Sent(Packed),
+}
+
 #[derive(Default)]
 enum Outcome {
     #[default]
@@ -54,6 +62,12 @@ struct Entry {
     users: Vec<u64>,
 }
 
+impl Entry {
+    fn withholds(&self) -> bool {
+        !self.fetched && (self.named || self.forgotten)
+    }
+}
+
 #[derive(Default)]
 pub(super) struct Window {
     entries: BTreeMap<u64, Entry>,
@@ -70,6 +84,11 @@ impl Window {
     #[inline]
     pub(super) fn blocked(&self) -> usize {
         self.blocked.len()
+    }
+
+    /// Whether the result of `call` would be withheld, as things stand.
+    pub(super) fn would_withhold(&self, call: u64) -> bool {
+        self.entries.get(&call).is_some_and(Entry::withholds)
     }
 
     /// The results that `request` takes, now that it starts.
@@ -228,17 +247,13 @@ impl Caller {
     }
 
     /// Answers a call that has run. True if that may let a request start.
-    pub(super) fn conclude(
-        &mut self,
-        call: u64,
-        answer: Result<Packed>,
-        outbound: &Outbound,
-    ) -> bool {
+    pub(super) fn conclude(&mut self, call: u64, answer: Answer, outbound: &Outbound) -> bool {
         let queued = self.queue.len();
         self.finish(call);
         match answer {
-            Ok(reply) => self.keep(call, reply, outbound),
-            Err(error) => self.fail(call, &error, outbound),
+            Answer::Sent(reply) => self.keep(call, reply, true, outbound),
+            Answer::Due(Ok(reply)) => self.keep(call, reply, false, outbound),
+            Answer::Due(Err(error)) => self.fail(call, &error, outbound),
         }
         let window = &mut self.window;
         if window.owes_doorbell {
@@ -255,22 +270,25 @@ impl Caller {
                 .is_some_and(|next| next.handling().in_order)
     }
 
-    fn keep(&mut self, call: u64, mut reply: Packed, outbound: &Outbound) {
+    fn keep(&mut self, call: u64, mut reply: Packed, sent: bool, outbound: &Outbound) {
         let window = &mut self.window;
         let Some(entry) = window.entries.get_mut(&call) else {
-            return outbound.send(call, &mut reply, false);
+            if !sent {
+                outbound.send(call, &mut reply, false);
+            }
+            return;
         };
         let blocks = &reply.loan.blocks;
         let mut kept = Kept {
             frozen: blocks.iter().all(|block| Arc::strong_count(block) == 1),
-            withheld: !entry.fetched && (entry.named || entry.forgotten),
+            withheld: !sent && entry.withholds(),
             reply,
             parcel: None,
         };
         if kept.withheld {
             outbound.whisper(Signal::Done, call);
             window.owes_doorbell = true;
-        } else {
+        } else if !sent {
             kept.send(call, outbound);
         }
         entry.outcome = Outcome::Ready(Box::new(kept));

@@ -96,7 +96,7 @@ impl Inbound {
         for extent in extents {
             // A segment is attached before the first frame that names it, so it is in the socket.
             if !self.segments.contains_key(&extent.segment) {
-                self.read_socket(outbound)?;
+                self.read_socket(outbound, true)?;
             }
             let held = self.segments.get(&extent.segment);
             let held = held.ok_or_else(|| {
@@ -111,7 +111,8 @@ impl Inbound {
     }
 
     /// Takes the doorbells and segments that wait in the socket, and notices if it has closed.
-    pub(super) fn read_socket(&mut self, outbound: &Outbound) -> Result<(), Violation> {
+    /// Unless it is to read `all`, it stops at the first doorbell.
+    pub(super) fn read_socket(&mut self, outbound: &Outbound, all: bool) -> Result<(), Violation> {
         let mut bytes = [0; packet::LONGEST];
         for _ in 0..PACKETS_PER_READ {
             let mut received = match socket::receive(outbound, &mut bytes) {
@@ -128,7 +129,8 @@ impl Inbound {
                 }
             };
             match (bytes, received.len, received.descriptors.pop()) {
-                ([packet::BELL, ..], 1, None) => {}
+                ([packet::BELL, ..], 1, None) if all => {}
+                ([packet::BELL, ..], 1, None) => break,
                 ([packet::ATTACH, handle @ ..], packet::LONGEST, Some(fd)) => {
                     self.attach(Handle::from_le_bytes(handle), fd)?
                 }

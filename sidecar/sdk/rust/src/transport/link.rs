@@ -3,7 +3,6 @@
 use std::io;
 use std::os::fd::AsFd;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
 use memlane_wire::control::{ChannelId, ChannelInfo, Delivery, Handle};
 use memlane_wire::fork::LocalFd;
@@ -36,13 +35,31 @@ impl Ending {
     }
 }
 
+/// Names a channel within its hub.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Serial(pub(super) u64);
+
+impl Serial {
+    /// Where the channel is among its hub's `links`, if it is open.
+    #[inline]
+    pub fn place<P>(self, links: &[Link<P>]) -> Option<usize> {
+        links.binary_search_by_key(&self, |link| link.serial).ok()
+    }
+
+    /// The channel, if it is open.
+    #[inline]
+    pub fn find<P>(self, links: &mut [Link<P>]) -> Option<&mut Link<P>> {
+        self.place(links).map(|at| &mut links[at])
+    }
+}
+
 /// A channel whose peer has not yet sent its ring.
 pub struct Opening<P> {
     info: ChannelInfo,
-    socket: LocalFd,
+    pub(super) socket: LocalFd,
     own: Lane,
     ledger: Arc<dyn Ledger>,
-    since: Instant,
+    pub(super) serial: Serial,
     /// The role's state for this channel.
     pub peer: P,
     pub(super) ending: Option<Ending>,
@@ -66,7 +83,7 @@ impl<P> Opening<P> {
             socket,
             own,
             ledger,
-            since: Instant::now(),
+            serial: Serial::default(),
             peer,
             ending,
         }
@@ -75,17 +92,6 @@ impl<P> Opening<P> {
     /// The channel.
     pub fn id(&self) -> ChannelId {
         self.info.id
-    }
-
-    /// How soon to look for the peer's ring again. It is normally there within a millisecond, and
-    /// backing off keeps a peer that never sends it from costing anything.
-    pub(super) fn patience(&self) -> Duration {
-        (self.since.elapsed() / 4).max(Duration::from_micros(100))
-    }
-
-    /// Whether the ring is due so soon that a waiter should look for it rather than spin.
-    pub(super) fn is_young(&self) -> bool {
-        self.since.elapsed() < Duration::from_millis(20)
     }
 
     /// The peer's ring, if it has come. Sets `ending` if it never will.
@@ -114,6 +120,7 @@ impl<P> Opening<P> {
     pub(super) fn open(self, ring: Lane) -> Link<P> {
         let outbound = Arc::new(Outbound::new(
             self.info,
+            self.serial,
             self.socket,
             self.own.clone(),
             ring.clone(),
@@ -124,7 +131,10 @@ impl<P> Opening<P> {
             inbound,
             peer: self.peer,
             ending: None,
+            serial: self.serial,
             slow: false,
+            is_lively: true,
+            empty_looks: 0,
         }
     }
 }
@@ -137,8 +147,12 @@ pub struct Link<P> {
     /// The role's state for this channel.
     pub peer: P,
     pub(super) ending: Option<Ending>,
+    pub(super) serial: Serial,
     /// Whether its frames come too far apart for spinning to catch one.
     pub(super) slow: bool,
+    /// Whether its hub reads its ring without waiting for the doorbell.
+    pub(super) is_lively: bool,
+    pub(super) empty_looks: u32,
 }
 
 impl<P> Link<P> {
@@ -213,8 +227,10 @@ impl<P> Link<P> {
         Ok(true)
     }
 
-    pub(super) fn read_socket(&mut self) {
-        if let Err(violation) = self.inbound.read_socket(&self.outbound) {
+    /// Unless it is to `read_all`, this stops at a doorbell, which is nearly always all that the
+    /// socket has. If there is more, it stays readable.
+    pub(super) fn read_socket(&mut self, read_all: bool) {
+        if let Err(violation) = self.inbound.read_socket(&self.outbound, read_all) {
             self.end(Ending::Violation(violation));
         }
     }

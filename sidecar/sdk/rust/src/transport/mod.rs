@@ -11,16 +11,22 @@ mod link;
 mod lobby;
 mod outbound;
 mod parcel;
+mod sockets;
+mod state;
 mod stream;
+#[cfg(test)]
+mod tests;
 
 pub use arena::{Arena, Block, Grant, Refusal, Room, Supplier};
 pub use held::{Held, Ledger};
-pub use hub::{Hub, Role, SPIN_BUDGET, State};
+pub use hub::{Hub, SPIN_BUDGET};
 pub use inbound::Incoming;
-pub use link::{Ending, Link, Opening};
+pub use link::{Ending, Link, Opening, Serial};
 pub use lobby::Lobby;
 pub use outbound::{Loan, Outbound, Packed, doorbells};
 pub use parcel::Parcel;
+pub(crate) use state::FEW;
+pub use state::{Role, State};
 pub use stream::{MARK_ROOM, STREAM_FROM, Stream};
 
 use std::time::Duration;
@@ -34,6 +40,9 @@ pub const TICK: Duration = Duration::from_millis(200);
 
 /// How soon a sender that found no room asks the sidecar again.
 pub const RETRY: Duration = Duration::from_millis(10);
+
+/// Clients learn a replica's load up to this, so that a busy one need not update them at all.
+pub(crate) const LOAD_CEILING: usize = 32;
 
 /// For waits whose latency is not worth a core.
 pub const BLOCK: Polling = Polling {

@@ -17,7 +17,7 @@ use memlane_wire::ring::{self, Header, Memory, Producer};
 use memlane_wire::{Violation, socket};
 use rustix::net::Shutdown;
 
-use super::{Block, Held};
+use super::{Block, Held, Serial};
 use crate::Error;
 use crate::process::lock;
 use crate::telemetry::CopyTime;
@@ -120,6 +120,7 @@ struct Sender {
 /// Sends frames to one peer. Sending never blocks or fails: a broken channel is its hub's to report.
 pub struct Outbound {
     info: ChannelInfo,
+    serial: Serial,
     socket: LocalFd,
     own: Lane,
     peer: Lane,
@@ -131,7 +132,13 @@ pub struct Outbound {
 }
 
 impl Outbound {
-    pub(super) fn new(info: ChannelInfo, socket: LocalFd, own: Lane, peer: Lane) -> Self {
+    pub(super) fn new(
+        info: ChannelInfo,
+        serial: Serial,
+        socket: LocalFd,
+        own: Lane,
+        peer: Lane,
+    ) -> Self {
         let sender = Sender {
             producer: Producer::new(own.clone(), peer.clone()),
             backlog: VecDeque::new(),
@@ -144,6 +151,7 @@ impl Outbound {
         let (sender, backlogged) = (Mutex::new(sender), AtomicBool::new(false));
         Self {
             info,
+            serial,
             socket,
             own,
             peer,
@@ -157,6 +165,12 @@ impl Outbound {
     /// The channel's description.
     pub fn info(&self) -> &ChannelInfo {
         &self.info
+    }
+
+    /// The channel's name in its hub.
+    #[inline]
+    pub fn serial(&self) -> Serial {
+        self.serial
     }
 
     /// The words that this end publishes.
@@ -423,6 +437,19 @@ impl Outbound {
 
     #[inline]
     fn publish(&self, sender: &mut Sender) {
+        if sender.producer.publish() {
+            self.ring_bell();
+        }
+        if !sender.backlog.is_empty() {
+            self.look_again_for_room(sender);
+        }
+    }
+
+    /// Another thread may have armed this channel without seeing the backlog, and the peer made room
+    /// without seeing the ticket. After the fence of a `publish`, this thread sees that room.
+    #[cold]
+    fn look_again_for_room(&self, sender: &mut Sender) {
+        self.drain_backlog(sender);
         if sender.producer.publish() {
             self.ring_bell();
         }
