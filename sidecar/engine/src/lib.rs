@@ -23,6 +23,7 @@ pub mod cache;
 mod calibration;
 pub mod conformance;
 mod cpu;
+mod crc;
 mod device;
 pub mod dsa;
 mod engine;

@@ -119,7 +119,7 @@ impl Outcome {
             _ if part.start == 0 => next,
             (Self::Equal, Self::DiffersAt(at)) => Self::DiffersAt(part.start + at),
             (Self::Crc(head), Self::Crc(tail)) => {
-                Self::Crc(crc32c::crc32c_combine(head, tail, part.len()))
+                Self::Crc(crate::crc::shift(head, part.len()) ^ tail)
             }
             _ => self,
         }

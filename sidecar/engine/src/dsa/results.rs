@@ -8,7 +8,7 @@ use rustix::mm::{self, Advice};
 use super::descriptor::{Completion, Descriptor, Opcode, Status};
 use super::pages::Tag;
 use super::queue::Queue;
-use crate::Outcome;
+use crate::{Outcome, crc};
 
 /// A descriptor that achieves nothing this many times in a row is left to the CPU.
 pub(super) const MAX_SETBACKS: u32 = 4;
@@ -35,8 +35,8 @@ pub(super) unsafe fn judge(
     if status == Status::SUCCESS {
         counters.bytes.fetch_add(descriptor.size.into(), Relaxed);
         match (descriptor.opcode, outcomes.get_mut(tag.outcome as usize)) {
-            (Opcode::Crc | Opcode::CopyCrc, Some(Outcome::Crc(crc))) => {
-                *crc ^= contribution(completion.crc, tag.beyond);
+            (Opcode::Crc | Opcode::CopyCrc, Some(Outcome::Crc(whole))) => {
+                *whole ^= crc::shift(completion.crc, tag.beyond);
             }
             (Opcode::Compare, Some(outcome)) if completion.differs => {
                 // SAFETY: the caller vouches for the buffers.
@@ -110,46 +110,4 @@ unsafe fn first_difference(descriptor: &Descriptor, reported: u32) -> u32 {
     let from = reported.min(descriptor.size - 1);
     let differs = |&at: &u32| byte(descriptor.source, at) != byte(descriptor.destination, at);
     (from..descriptor.size).find(differs).unwrap_or(from)
-}
-
-/// Multiplies polynomials modulo CRC-32C's, with x⁰ in the top bit.
-const fn multiply(mut a: u32, mut b: u32) -> u32 {
-    let mut product = 0;
-    while a != 0 {
-        product ^= b * (a >> 31);
-        (a, b) = (a << 1, (b >> 1) ^ (0x82f6_3b78 * (b & 1)));
-    }
-    product
-}
-
-/// What the CRC of a part adds, by XOR, to the CRC of a whole that has `beyond` more bytes.
-///
-/// The `crc32c` crate can do this too, but builds its matrices anew on every call.
-fn contribution(crc: u32, beyond: usize) -> u32 {
-    /// x to the power of 8 × 2ⁿ.
-    static SHIFTS: [u32; usize::BITS as usize] = {
-        let mut shifts = [1 << 23; usize::BITS as usize];
-        let mut n = 1;
-        while n < shifts.len() {
-            shifts[n] = multiply(shifts[n - 1], shifts[n - 1]);
-            n += 1;
-        }
-        shifts
-    };
-    let shifts = SHIFTS
-        .iter()
-        .enumerate()
-        .filter(|(n, _)| beyond >> n & 1 == 1);
-    shifts.fold(crc, |crc, (_, &shift)| multiply(crc, shift))
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn a_parts_contribution_agrees_with_the_crc32c_crate() {
-        for beyond in [0, 1, 9, 4096, (2 << 20) + 7, 5 << 30] {
-            let expected = crc32c::crc32c_combine(0xe306_9283, 0, beyond);
-            assert_eq!(super::contribution(0xe306_9283, beyond), expected);
-        }
-    }
 }

@@ -4,14 +4,13 @@
 //! that holds anyone else's bytes.
 
 use std::ops::Range;
-use std::sync::LazyLock;
 
 use super::WorkSize;
 use super::queue::Argument::{self, Long, Reads, Results, Word, Writes};
 use super::queue::{CRC_BLOCK, Kernel, PAGE, Queue, Trouble};
 use crate::cpu::Writer;
 use crate::device::Request;
-use crate::{Op, Outcome, Path};
+use crate::{Op, Outcome, Path, crc};
 
 /// What a work item moves in one step.
 pub const VECTOR: usize = 16;
@@ -167,9 +166,6 @@ impl Work<'_> {
     }
 
     unsafe fn crc(&self, src: *const u8, len: usize, seed: u32) -> Result<Outcome, Trouble> {
-        /// The polynomial that a block of zeros multiplies the register by.
-        static PAST_BLOCK: LazyLock<u32> =
-            LazyLock::new(|| !crc32c::crc32c_append(!ONE, &[0; CRC_BLOCK]));
         let blocks = len / CRC_BLOCK;
         let registers = with_results(blocks, |results| {
             // SAFETY: the caller's promise.
@@ -182,7 +178,7 @@ impl Work<'_> {
                 )
             }
         })?;
-        let chain = |state, register| multiply(state, *PAST_BLOCK) ^ register;
+        let chain = |state, register| crc::shift(state, CRC_BLOCK) ^ register;
         Ok(Outcome::Crc(!registers.into_iter().fold(!seed, chain)))
     }
 }
@@ -202,17 +198,4 @@ fn with_results(
             Err(trouble)
         }
     }
-}
-
-/// The polynomial 1, in the CRC's reflected order.
-const ONE: u32 = 1 << 31;
-
-/// The product of two polynomials, modulo CRC-32C's.
-fn multiply(a: u32, mut b: u32) -> u32 {
-    let mut product = 0;
-    for power in 0..32 {
-        product ^= if a & (ONE >> power) != 0 { b } else { 0 };
-        b = (b >> 1) ^ (0x82f6_3b78 * (b & 1));
-    }
-    product
 }
