@@ -144,6 +144,18 @@ impl Owned {
     pub unsafe fn new(handle: Handle, release: unsafe extern "C" fn(Handle) -> i32) -> Self {
         Self { handle, release }
     }
+
+    /// As [`create`], for an object to own.
+    ///
+    /// # Safety
+    /// `release` is the function for what `call` makes.
+    pub unsafe fn create(
+        function: &'static str,
+        release: unsafe extern "C" fn(Handle) -> i32,
+        call: impl FnOnce(*mut i32) -> Handle,
+    ) -> Result<Self, Refusal> {
+        create(function, call).map(|handle| Self { handle, release })
+    }
 }
 
 impl Drop for Owned {

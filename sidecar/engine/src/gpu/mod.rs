@@ -4,6 +4,7 @@
 //! calibration needs it, and then only where a GPU has a device node.
 
 mod api;
+mod choice;
 mod config;
 mod queue;
 #[cfg(test)]

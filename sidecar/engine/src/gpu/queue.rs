@@ -1,4 +1,4 @@
-//! An open OpenCL device: choosing it, building the kernels, and running one of them.
+//! An open OpenCL device: building the kernels, and running one of them.
 
 use std::ffi::{CStr, CString, c_void};
 use std::ptr::{null, null_mut};
@@ -6,8 +6,9 @@ use std::sync::atomic::{AtomicU8, Ordering::Release};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use super::GpuConfig;
 use super::api::{self, Api, Handle, Owned, Refusal, check, create};
-use super::{GpuConfig, GpuUse};
+use super::choice::choose;
 use crate::pool::lock;
 use crate::wait::Wait;
 
@@ -69,71 +70,36 @@ pub struct Queue {
     context: Owned,
 }
 
-/// What a device says about itself.
-pub struct Description {
-    pub name: String,
-    pub kinds: u64,
-    pub shares_host_memory: bool,
-    pub little_endian: bool,
-}
-
-impl Description {
-    /// Why the device will not do. Some CPU devices claim every kind at once.
-    pub fn flaw(&self, usage: &GpuUse) -> Option<&'static str> {
-        let is_cpu = self.kinds & api::DEVICE_TYPE_CPU != 0;
-        let is_software = ["llvmpipe", "swiftshader"]
-            .iter()
-            .any(|name| self.name.to_lowercase().contains(name));
-        match usage {
-            GpuUse::Model if !is_cpu => Some("is no model"),
-            GpuUse::Auto if is_cpu || is_software => Some("runs on the CPU"),
-            GpuUse::Auto if self.kinds & api::DEVICE_TYPE_GPU == 0 => Some("is no GPU"),
-            _ if !self.shares_host_memory => Some("has memory of its own"),
-            _ if !self.little_endian => Some("is big-endian"),
-            _ => None,
-        }
-    }
-}
-
-fn describe(api: &Api, device: Handle) -> Description {
-    let info = |name| {
-        // SAFETY: the device is the library's own, and the helpers pass room of the size that they state.
-        move |size, out, written| unsafe { (api.clGetDeviceInfo)(device, name, size, out, written) }
-    };
-    Description {
-        name: api::text(info(api::DEVICE_NAME)),
-        kinds: api::number(info(api::DEVICE_TYPE)),
-        shares_host_memory: api::number(info(api::DEVICE_HOST_UNIFIED_MEMORY)) != 0,
-        little_endian: api::number(info(api::DEVICE_ENDIAN_LITTLE)) != 0,
-    }
-}
-
-fn choose(api: &Api, usage: &GpuUse) -> Result<(Handle, String), String> {
-    // SAFETY: `list` passes room of the size that it states.
-    let platforms =
-        api::list(|room, out, count| unsafe { (api.clGetPlatformIDs)(room, out, count) });
-    let devices = platforms.into_iter().flat_map(|platform| {
-        // SAFETY: as above.
-        api::list(|room, out, count| unsafe {
-            (api.clGetDeviceIDs)(platform, api::DEVICE_TYPE_ALL, room, out, count)
-        })
-    });
-    let mut flaws = String::new();
-    for device in devices {
-        let description = describe(api, device);
-        match description.flaw(usage) {
-            Some(flaw) => flaws += &format!("{} {flaw}; ", description.name),
-            None => return Ok((device, description.name)),
-        }
-    }
-    Err(flaws + "install an OpenCL driver for a GPU that shares the host's memory")
-}
-
 /// # Safety
 /// `status` came from `Arc::into_raw`, and this is its only use.
 unsafe extern "C" fn announce(_: Handle, _: i32, status: *mut c_void) {
     // SAFETY: the caller's promise.
     unsafe { Arc::from_raw(status.cast::<AtomicU8>()) }.store(1, Release);
+}
+
+/// Builds the kernels' program. If the compiler refuses it, `log` says why.
+fn compile(api: &Api, context: &Owned, device: Handle, log: &mut String) -> Result<Owned, Refusal> {
+    let source = include_str!("kernels.cl");
+    let (text, len) = (source.as_ptr().cast(), source.len());
+    // SAFETY: the context is live, the source has that length, and a program goes to this function.
+    let program = unsafe {
+        Owned::create("clCreateProgramWithSource", api.clReleaseProgram, |code| {
+            (api.clCreateProgramWithSource)(context.handle, 1, &text, &len, code)
+        })
+    }?;
+    let (handle, flags) = (program.handle, format!("-DCRC_BLOCK={CRC_BLOCK}"));
+    let flags = CString::new(flags).unwrap_or_default();
+    // SAFETY: the program is live, and the flags are a C string.
+    let built =
+        unsafe { (api.clBuildProgram)(handle, 1, &device, flags.as_ptr(), None, null_mut()) };
+    check("clBuildProgram", built).inspect_err(|_| {
+        // SAFETY: the program is live, and `text` passes room of the size that it states.
+        let text = api::text(|size, out, written| unsafe {
+            (api.clGetProgramBuildInfo)(handle, device, api::PROGRAM_BUILD_LOG, size, out, written)
+        });
+        *log = format!(": {text}");
+    })?;
+    Ok(program)
 }
 
 impl Queue {
@@ -149,71 +115,43 @@ impl Queue {
     }
 
     fn build(api: Api, device: Handle, name: String, log: &mut String) -> Result<Self, Refusal> {
-        let source = include_str!("kernels.cl");
-        let flags = CString::new(format!("-DCRC_BLOCK={CRC_BLOCK}")).unwrap_or_default();
-        // SAFETY: each call gets live objects and pointers to as much as it is told, and each new
-        // object goes to its own release function.
-        unsafe {
-            let context = create("clCreateContext", |code| {
+        // SAFETY: the device is the library's own, and the new object goes to its release function.
+        let context = unsafe {
+            Owned::create("clCreateContext", api.clReleaseContext, |code| {
                 (api.clCreateContext)(null(), 1, &device, None, null_mut(), code)
-            })?;
-            let context = Owned::new(context, api.clReleaseContext);
-            let queue = create("clCreateCommandQueue", |code| {
-                (api.clCreateCommandQueue)(context.handle, device, 0, code)
-            })?;
-            let queue = Owned::new(queue, api.clReleaseCommandQueue);
-            let program = create("clCreateProgramWithSource", |code| {
-                (api.clCreateProgramWithSource)(
-                    context.handle,
-                    1,
-                    &source.as_ptr().cast(),
-                    &source.len(),
-                    code,
-                )
-            })?;
-            let program = Owned::new(program, api.clReleaseProgram);
-            let built =
-                (api.clBuildProgram)(program.handle, 1, &device, flags.as_ptr(), None, null_mut());
-            check("clBuildProgram", built).inspect_err(|_| {
-                let text = api::text(|size, out, written| {
-                    (api.clGetProgramBuildInfo)(
-                        program.handle,
-                        device,
-                        api::PROGRAM_BUILD_LOG,
-                        size,
-                        out,
-                        written,
-                    )
-                });
-                *log = format!(": {text}");
-            })?;
-            let (mut kernels, mut largest_group) = (Vec::new(), usize::MAX);
-            for name in KERNELS {
-                let kernel = create("clCreateKernel", |code| {
-                    (api.clCreateKernel)(program.handle, name.as_ptr(), code)
-                })?;
-                kernels.push(Owned::new(kernel, api.clReleaseKernel));
-                let limit = api::number(|size, out, written| {
-                    (api.clGetKernelWorkGroupInfo)(
-                        kernel,
-                        device,
-                        api::KERNEL_WORK_GROUP_SIZE,
-                        size,
-                        out,
-                        written,
-                    )
-                });
-                largest_group = largest_group.min(limit.try_into().unwrap_or(1)).max(1);
-            }
-            Ok(Self {
-                name,
-                largest_group,
-                api,
-                kernels: Mutex::new(kernels),
-                queue,
-                context,
             })
+        }?;
+        // SAFETY: as above, and the context is live.
+        let queue = unsafe {
+            Owned::create("clCreateCommandQueue", api.clReleaseCommandQueue, |code| {
+                (api.clCreateCommandQueue)(context.handle, device, 0, code)
+            })
+        }?;
+        let program = compile(&api, &context, device, log)?;
+        let (mut kernels, mut largest_group) = (Vec::new(), usize::MAX);
+        for name in KERNELS {
+            // SAFETY: as above, and the program is live.
+            let kernel = unsafe {
+                Owned::create("clCreateKernel", api.clReleaseKernel, |code| {
+                    (api.clCreateKernel)(program.handle, name.as_ptr(), code)
+                })
+            }?;
+            let (handle, info) = (kernel.handle, api::KERNEL_WORK_GROUP_SIZE);
+            // SAFETY: the kernel is live, and `number` passes room of the size that it states.
+            let limit = api::number(|size, out, written| unsafe {
+                (api.clGetKernelWorkGroupInfo)(handle, device, info, size, out, written)
+            });
+            largest_group = largest_group.min(limit.try_into().unwrap_or(1)).max(1);
+            kernels.push(kernel);
         }
+        Ok(Self {
+            name,
+            largest_group,
+            api,
+            kernels: Mutex::new(kernels),
+            queue,
+            context,
+        })
     }
 
     /// # Safety
@@ -227,11 +165,10 @@ impl Queue {
         let flags = access | api::MEM_USE_HOST_PTR;
         // SAFETY: the caller's promise.
         let buffer = unsafe {
-            let buffer = create("clCreateBuffer", |code| {
+            Owned::create("clCreateBuffer", self.api.clReleaseMemObject, |code| {
                 (self.api.clCreateBuffer)(self.context.handle, flags, len, pages.cast(), code)
-            })?;
-            Owned::new(buffer, self.api.clReleaseMemObject)
-        };
+            })
+        }?;
         Ok(Wrapped {
             buffer,
             offset,
@@ -286,34 +223,29 @@ impl Queue {
         }
         let written = written.expect("every kernel writes something");
         // SAFETY: the caller's promise, and the buffers outlive the wait.
-        unsafe {
-            let launched = self.launch(kernel, &values, items.next_multiple_of(group), group)?;
-            let wait = wait();
-            match self.publish(&written) {
-                Ok((last, status))
-                    if status
-                        .as_ref()
-                        .is_none_or(|status| wait.for_status(status, PATIENCE)) =>
-                {
-                    let events = [launched.handle, last.handle];
-                    check("the kernel", (self.api.clWaitForEvents)(2, events.as_ptr()))
-                        .map_err(Trouble::Failed)
-                }
-                Ok(_) => {
-                    std::mem::forget((read, written));
-                    Err(Trouble::Stalled(format!(
-                        "the GPU {} did not finish within {PATIENCE:?}",
-                        self.name
-                    )))
-                }
-                Err(refusal) => match (self.api.clFinish)(self.queue.handle) {
-                    0 => Err(Trouble::Failed(refusal)),
-                    _ => Err(Trouble::Stalled(format!(
-                        "on the GPU {}, {refusal}",
-                        self.name
-                    ))),
-                },
-            }
+        let launched =
+            unsafe { self.launch(kernel, &values, items.next_multiple_of(group), group) }?;
+        let wait = wait();
+        let (last, status) = self
+            .publish(&written)
+            .map_err(|refusal| self.drain(refusal))?;
+        if status.is_some_and(|status| !wait.for_status(&status, PATIENCE)) {
+            std::mem::forget((read, written));
+            let cause = format!("the GPU {} did not finish within {PATIENCE:?}", self.name);
+            return Err(Trouble::Stalled(cause));
+        }
+        let events = [launched.handle, last.handle];
+        // SAFETY: both events are live.
+        let code = unsafe { (self.api.clWaitForEvents)(2, events.as_ptr()) };
+        check("the kernel", code).map_err(Trouble::Failed)
+    }
+
+    /// Waits for a kernel that was launched before `refusal`.
+    fn drain(&self, refusal: Refusal) -> Trouble {
+        // SAFETY: the queue is live.
+        match unsafe { (self.api.clFinish)(self.queue.handle) } {
+            0 => Trouble::Failed(refusal),
+            _ => Trouble::Stalled(format!("on the GPU {}, {refusal}", self.name)),
         }
     }
 
@@ -356,37 +288,40 @@ impl Queue {
     fn publish(&self, written: &Wrapped) -> Result<(Owned, Option<Arc<AtomicU8>>), Refusal> {
         let (api, queue, buffer) = (&self.api, self.queue.handle, written.buffer.handle);
         let (mut event, status) = (Handle::NULL, Arc::new(AtomicU8::new(0)));
-        // SAFETY: the objects are live, and `announce` is given a reference of its own.
+        let (access, len) = (api::MAP_READ, written.len);
+        // SAFETY: the queue and the buffer are live, and the buffer has `len` bytes.
+        let mapped = create("clEnqueueMapBuffer", |code| unsafe {
+            (api.clEnqueueMapBuffer)(
+                queue,
+                buffer,
+                0,
+                access,
+                0,
+                len,
+                0,
+                null(),
+                null_mut(),
+                code,
+            )
+        })?;
+        // SAFETY: `mapped` is that buffer's mapping, and the new event goes to its release function.
+        let event = unsafe {
+            let code = (api.clEnqueueUnmapMemObject)(queue, buffer, mapped, 0, null(), &mut event);
+            check("clEnqueueUnmapMemObject", code).map(|()| Owned::new(event, api.clReleaseEvent))
+        }?;
+        // SAFETY: the queue is live.
+        check("clFlush", unsafe { (api.clFlush)(queue) })?;
+        let reference = Arc::into_raw(Arc::clone(&status)).cast_mut();
+        // SAFETY: `announce` takes over the reference, unless the driver will never call it.
         unsafe {
-            let mapped = create("clEnqueueMapBuffer", |code| {
-                (api.clEnqueueMapBuffer)(
-                    queue,
-                    buffer,
-                    0,
-                    api::MAP_READ,
-                    0,
-                    written.len,
-                    0,
-                    null(),
-                    null_mut(),
-                    code,
-                )
-            })?;
-            check(
-                "clEnqueueUnmapMemObject",
-                (api.clEnqueueUnmapMemObject)(queue, buffer, mapped, 0, null(), &mut event),
-            )?;
-            let event = Owned::new(event, api.clReleaseEvent);
-            check("clFlush", (api.clFlush)(queue))?;
-            let reference = Arc::into_raw(Arc::clone(&status)).cast_mut();
             if (api.clSetEventCallback)(event.handle, api::COMPLETE, announce, reference.cast())
                 != 0
             {
                 drop(Arc::from_raw(reference));
                 return Ok((event, None));
             }
-            Ok((event, Some(status)))
         }
+        Ok((event, Some(status)))
     }
 }
 

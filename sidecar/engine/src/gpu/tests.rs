@@ -3,7 +3,7 @@
 use rustix::mm::{MprotectFlags, mprotect};
 
 use super::api::{DEVICE_TYPE_CPU, DEVICE_TYPE_GPU};
-use super::queue::Description;
+use super::choice::Description;
 use super::*;
 use crate::conformance::{self, Suite};
 use crate::dsa::DsaConfig;
