@@ -98,8 +98,8 @@ impl Engine {
         }))
     }
 
-    /// Measures this node, in under two seconds, and a few more with a GPU. The result is not put in force: pass it to
-    /// [`Self::set_calibration`].
+    /// Measures this node, in under two seconds, and a few more with a GPU. The result is not put in
+    /// force: pass it to [`Self::set_calibration`].
     pub fn calibrate(&self) -> Calibration {
         measure::calibrate(self, &*self.0.dsa, &self.0.gpu, &self.0.tuning)
     }

@@ -1,11 +1,7 @@
-//! NUMA nodes: which exist, where a CPU or a page is, and how to make pages land on one.
+//! The machine's NUMA nodes, as sysfs describes them.
 
-use std::ffi::{c_int, c_ulong};
-use std::os::fd::BorrowedFd;
+use std::fs;
 use std::path::Path;
-use std::{fs, io, ptr};
-
-use rustix::mm::{MapFlags, ProtFlags, mmap, munmap};
 
 /// One NUMA node.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -102,144 +98,6 @@ fn parse_list(text: &str) -> Vec<usize> {
     ranges.flatten().collect()
 }
 
-/// The node of the CPU that the calling thread is on.
-pub fn current_node() -> Option<u32> {
-    let mut node = 0u32;
-    // SAFETY: the kernel writes one integer, and accepts null for the other arguments.
-    let result = unsafe { libc::syscall(libc::SYS_getcpu, 0usize, &raw mut node, 0usize) };
-    (result == 0).then_some(node)
-}
-
-/// The node that holds the page at `address`. `None` if nothing is mapped there, or if the call is
-/// filtered, as it is in a container without `SYS_NICE`.
-pub fn node_of_address(address: *const u8) -> Option<u32> {
-    const NODE_OF_ADDRESS: c_ulong = 1 | 2; // MPOL_F_NODE | MPOL_F_ADDR
-    let mut node: c_int = -1;
-    // SAFETY: the kernel writes one integer, and checks `address` itself.
-    let result = unsafe {
-        libc::syscall(
-            libc::SYS_get_mempolicy,
-            &raw mut node,
-            0usize,
-            0usize,
-            address.addr(),
-            NODE_OF_ADDRESS,
-        )
-    };
-    u32::try_from(node).ok().filter(|_| result == 0)
-}
-
-/// The node that holds the allocated page at `offset` of a memfd, hugetlb or not.
-pub fn node_of_file(file: BorrowedFd<'_>, offset: u64) -> Option<u32> {
-    // The block size of these file systems is their page size, which a mapping must respect.
-    let page = usize::try_from(rustix::fs::fstatfs(file).ok()?.f_bsize).ok()?;
-    let start = offset - offset.checked_rem(page as u64)?;
-    // SAFETY: a new mapping, which only the kernel looks at and which is removed at once.
-    unsafe {
-        let mapping = mmap(
-            ptr::null_mut(),
-            page,
-            ProtFlags::READ,
-            MapFlags::SHARED,
-            file,
-            start,
-        )
-        .ok()?;
-        let node = node_of_address(mapping.cast());
-        munmap(mapping, page).ok()?;
-        node
-    }
-}
-
-/// Runs `allocate` with the calling thread preferring `node`, so that the pages which it
-/// allocates, such as a memfd's by `fallocate`, land there. That holds for hugetlb and ordinary
-/// pages alike. When the node is full they land elsewhere: [`node_of_file`] tells.
-///
-/// Fails without running `allocate` if the kernel refuses the node or the call.
-pub fn prefer_node<T>(node: u32, allocate: impl FnOnce() -> T) -> io::Result<T> {
-    let refused = |error: io::Error| {
-        let remedy = match error.raw_os_error() {
-            Some(libc::EPERM) => "give the container the SYS_NICE capability",
-            _ => "check that the node has memory and is in the cgroup's cpuset.mems",
-        };
-        io::Error::new(
-            error.kind(),
-            format!("cannot place memory on NUMA node {node}: {error}; {remedy}"),
-        )
-    };
-    let mut preferred = Policy {
-        mode: libc::MPOL_PREFERRED,
-        nodes: [0; Policy::WORDS],
-    };
-    let word = preferred.nodes.get_mut((node / c_ulong::BITS) as usize);
-    *word.ok_or_else(|| refused(io::ErrorKind::InvalidInput.into()))? = 1 << (node % c_ulong::BITS);
-    let _restore = Restore(Policy::current().map_err(refused)?);
-    preferred.apply().map_err(refused)?;
-    Ok(allocate())
-}
-
-/// A thread's memory policy.
-struct Policy {
-    mode: c_int,
-    nodes: [c_ulong; Self::WORDS],
-}
-
-impl Policy {
-    /// The most nodes that Linux can be built for.
-    const NODES: usize = 1024;
-    const WORDS: usize = Self::NODES / c_ulong::BITS as usize;
-
-    fn current() -> io::Result<Self> {
-        let mut policy = Self {
-            mode: 0,
-            nodes: [0; Self::WORDS],
-        };
-        let (mode, nodes) = (&raw mut policy.mode, policy.nodes.as_mut_ptr());
-        // SAFETY: the kernel writes one integer and at most `NODES` bits.
-        let result = unsafe {
-            libc::syscall(
-                libc::SYS_get_mempolicy,
-                mode,
-                nodes,
-                Self::NODES,
-                ptr::null::<u8>(),
-                0usize,
-            )
-        };
-        if result == 0 {
-            Ok(policy)
-        } else {
-            Err(io::Error::last_os_error())
-        }
-    }
-
-    fn apply(&self) -> io::Result<()> {
-        // SAFETY: the kernel reads one bit fewer than it is told, which is `NODES`.
-        let result = unsafe {
-            libc::syscall(
-                libc::SYS_set_mempolicy,
-                self.mode,
-                self.nodes.as_ptr(),
-                Self::NODES + 1,
-            )
-        };
-        if result == 0 {
-            Ok(())
-        } else {
-            Err(io::Error::last_os_error())
-        }
-    }
-}
-
-struct Restore(Policy);
-
-impl Drop for Restore {
-    fn drop(&mut self) {
-        // The kernel gave us this policy a moment ago.
-        let _ = self.0.apply();
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -300,18 +158,5 @@ mod tests {
     #[test]
     fn slow_memory_without_cpus_is_not_hbm() {
         assert_eq!(two_sockets(Some(30_000)).nearest_hbm(0), None);
-    }
-
-    #[test]
-    fn a_node_that_does_not_exist_is_refused_with_a_remedy() {
-        for node in [1000, u32::MAX] {
-            let error = prefer_node(node, || panic!("must not run"))
-                .unwrap_err()
-                .to_string();
-            assert!(
-                error.contains(&format!("node {node}")) && error.contains("; "),
-                "{error}"
-            );
-        }
     }
 }
