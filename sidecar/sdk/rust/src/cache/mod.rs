@@ -15,24 +15,25 @@
 //! # }
 //! ```
 
+mod copier;
+mod entry;
+mod options;
+
 use std::ops::Range;
 use std::sync::{Arc, Mutex, OnceLock, Weak};
 use std::time::Duration;
 
-use memlane_engine::cache::{self as generic, Declined, Fill, Store};
+use memlane_engine::cache as generic;
 pub use memlane_engine::cache::{Block, State, Stats};
 pub use memlane_engine::numa::Topology;
-use memlane_engine::{EngineChoice, Op};
-use memlane_wire::errand::Operation;
-use memlane_wire::fork::Generation;
 
-use crate::bulk::timeout;
-use crate::process::{Local, inherited, lock, short_of};
-use crate::session::errands::Request;
+use self::copier::Copier;
+pub use self::entry::Entry;
+pub use self::options::{Access, CacheOptions, CopyPlan};
+use crate::process::{Local, lock};
 use crate::telemetry::Work;
-use crate::transport::Room;
 use crate::workspace::{Event, Workspace};
-use crate::{ConnectOptions, Element, Patience, Result};
+use crate::{ConnectOptions, Element, Result};
 
 /// The elements of `owner`, which is dropped with the last block or entry that refers to them.
 pub fn block<T: Element>(owner: impl AsRef<[T]> + Send + Sync + 'static) -> Block {
@@ -45,93 +46,6 @@ pub fn block<T: Element>(owner: impl AsRef<[T]> + Send + Sync + 'static) -> Bloc
             size_of_val(elements),
             owner.clone(),
         )
-    }
-}
-
-/// What a policy is told about an access.
-#[derive(Clone, Copy)]
-#[non_exhaustive]
-pub struct Access<'a> {
-    /// What is asked for.
-    pub block: &'a Block,
-    /// The NUMA node of the calling thread.
-    pub caller_node: u32,
-    /// The machine's nodes.
-    pub topology: &'a Topology,
-}
-
-/// How to make one copy. What is not set follows the workload's policy.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct CopyPlan {
-    engine: Option<EngineChoice>,
-    cache_injection: Option<bool>,
-    on_sidecar: bool,
-}
-
-impl CopyPlan {
-    /// The engine to copy with.
-    #[must_use]
-    pub fn engine(mut self, engine: EngineChoice) -> Self {
-        self.engine = Some(engine);
-        self
-    }
-
-    /// Whether to write through the processor's cache.
-    #[must_use]
-    pub fn cache_injection(mut self, inject: bool) -> Self {
-        self.cache_injection = Some(inject);
-        self
-    }
-
-    /// Has the sidecar's engine copy, into a segment of the entry's own. The block must lie in
-    /// shared memory.
-    #[must_use]
-    pub fn on_sidecar(mut self) -> Self {
-        self.on_sidecar = true;
-        self
-    }
-}
-
-type Placement = dyn Fn(Access<'_>) -> u32 + Send + Sync;
-type CopyPolicy = dyn Fn(Access<'_>, u32) -> CopyPlan + Send + Sync;
-
-/// A cache's size and policies.
-#[derive(Default)]
-pub struct CacheOptions {
-    capacity: Option<usize>,
-    placement: Option<Box<Placement>>,
-    copy: Option<Box<CopyPolicy>>,
-}
-
-impl CacheOptions {
-    /// As much as the pod's quota allows, in the high-bandwidth memory nearest to each caller, or
-    /// on the caller's own node where there is none.
-    pub fn new() -> Self {
-        Self::default()
-    }
-
-    /// The most bytes to keep.
-    #[must_use]
-    pub fn capacity(mut self, bytes: usize) -> Self {
-        self.capacity = Some(bytes);
-        self
-    }
-
-    /// Chooses the NUMA node for every access. A block has one entry on each node chosen for it.
-    #[must_use]
-    pub fn placement(mut self, policy: impl Fn(Access<'_>) -> u32 + Send + Sync + 'static) -> Self {
-        self.placement = Some(Box::new(policy));
-        self
-    }
-
-    /// Plans each copy, given the node that was chosen.
-    #[must_use]
-    pub fn copy(
-        mut self,
-        policy: impl Fn(Access<'_>, u32) -> CopyPlan + Send + Sync + 'static,
-    ) -> Self {
-        self.copy = Some(Box::new(policy));
-        self
     }
 }
 
@@ -321,123 +235,5 @@ impl Shared {
 impl Drop for Shared {
     fn drop(&mut self) {
         self.count();
-    }
-}
-
-/// A shared handle on a cached block. Its copy is neither evicted nor freed while any clone lives.
-#[derive(Clone)]
-pub struct Entry(generic::Entry, Generation);
-
-impl Entry {
-    /// The copy if it is ready, and else the source. It never waits.
-    #[inline]
-    pub fn bytes(&self) -> &[u8] {
-        self.0.bytes()
-    }
-
-    /// Looks once, without waiting: whether [`bytes`](Self::bytes) now gives the copy.
-    #[inline]
-    pub fn weak_wait(&self) -> bool {
-        self.0.is_cached()
-    }
-
-    /// Waits until the copy has ended, and returns it, or the source if it failed.
-    pub fn wait(&self) -> Result<&[u8]> {
-        self.wait_done(Patience::default())?;
-        Ok(self.bytes())
-    }
-
-    /// Waits until the copy has ended, however it does. False if `patience` ran out first.
-    pub fn wait_done<'a>(&self, patience: impl Into<Patience<'a>>) -> Result<bool> {
-        if self.weak_wait() {
-            return Ok(true);
-        }
-        if self.1.is_inherited() {
-            return Err(inherited());
-        }
-        let ended = (patience.into()).drive(|until| self.0.wait(timeout(until)).then_some(()))?;
-        Ok(ended.is_some())
-    }
-
-    /// Where the copy stands.
-    pub fn state(&self) -> State {
-        match self.weak_wait() {
-            true => State::Cached,
-            false if self.1.is_inherited() => State::Failed(inherited().message),
-            false => self.0.state(),
-        }
-    }
-
-    /// The NUMA node that the copy was asked for on. `memlane status` says if it landed elsewhere.
-    pub fn node(&self) -> u32 {
-        self.0.node()
-    }
-}
-
-impl std::fmt::Debug for Entry {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "Entry({} bytes, {:?})", self.bytes().len(), self.state())
-    }
-}
-
-/// Fills entries from the sidecar's memory, whose pages are all present before a copy begins.
-struct Copier(Arc<Workspace>);
-
-impl Store for Copier {
-    type Plan = CopyPlan;
-
-    fn start(&self, fill: Fill<Self>) -> Result<(), Box<Declined<Self>>> {
-        let (session, source, plan) = (&self.0.session, fill.source().clone(), fill.plan);
-        let overrides = crate::settings::overrides(plan.engine, plan.cache_injection);
-        let (len, node) = (source.len(), Some(fill.node()));
-        if len == 0 {
-            fill.finish(Ok(source));
-            return Ok(());
-        }
-        if plan.on_sidecar {
-            match Request::new(Operation::Copy, len, &[source.addresses()], node, overrides) {
-                Ok(request) => session.send_errand(
-                    request,
-                    Box::new(|done| {
-                        let copy = done.map(|(_, mut blocks)| blocks.remove(0));
-                        fill.finish(copy.map_err(|error| error.message));
-                    }),
-                ),
-                Err(error) => fill.finish(Err(error.message)),
-            }
-            return Ok(());
-        }
-        let engine = session.engine();
-        if let Err(error) = engine.ensure_thread() {
-            fill.finish(Err(short_of("a thread", &error).message));
-            return Ok(());
-        }
-        let buffer = match self.0.try_buffer(node, len) {
-            Ok(buffer) => buffer,
-            Err(Room::Refused(refusal)) => {
-                let why = refusal.error(len, "").message;
-                if !refusal.is_final() {
-                    return Err(Box::new(Declined::NoRoom(fill, why)));
-                }
-                fill.finish(Err(why));
-                return Ok(());
-            }
-            Err(_) => return Err(Box::new(Declined::Later(fill))),
-        };
-        let (dst, src) = (buffer.as_mut_ptr(), source.bytes().as_ptr());
-        let options = (session.settings().overridden(overrides)).copy_options(engine, len, false);
-        let done = move |result: Result<_, memlane_engine::Error>| match result {
-            Ok(_) => {
-                drop(source);
-                fill.finish(Ok(block(buffer)));
-            }
-            Err(stalled) => {
-                std::mem::forget((source, buffer));
-                fill.finish(Err(stalled.to_string()));
-            }
-        };
-        // SAFETY: `done` holds the source and the new buffer, which nothing else can reach yet.
-        unsafe { engine.submit(vec![Op::Copy { dst, src, len }], &options, Box::new(done)) };
-        Ok(())
     }
 }
