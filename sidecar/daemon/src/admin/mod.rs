@@ -1,39 +1,36 @@
 //! The admin API: JSON over HTTP, on a Unix socket that only the sidecar's user and root may use.
 
+mod calibrations;
+mod identities;
 mod metrics;
 mod policies;
 mod tuning;
 
-use std::collections::BTreeSet;
-use std::convert::Infallible;
 use std::io;
 use std::os::fd::OwnedFd;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-use axum::body::{Body, Bytes};
+use axum::body::Bytes;
 use axum::extract::connect_info::Connected;
-use axum::extract::{ConnectInfo, Path, Request, State};
-use axum::http::{Method, StatusCode, Uri, header};
+use axum::extract::{ConnectInfo, Request, State};
+use axum::http::{Method, StatusCode, Uri};
 use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post, put};
 use axum::serve::IncomingStream;
 use axum::{Json, Router};
-use memlane_engine::dsa::QueueState;
-use memlane_engine::{Calibration, Engine};
+use memlane_engine::Engine;
 use tokio::net::UnixListener;
 
-use crate::api::{Failure, IdentityAnswer, IdentityMode, RemoteServices, Status};
+use crate::api::{Failure, RemoteServices, Status};
 use crate::identity::Gate;
 use crate::names::{self, Qualified};
 use crate::node::SharedNode;
 use crate::policy::Policy;
 use crate::telemetry::Reporter;
-use crate::{RELEASE, bridge, calibration};
-
-const QUEUE_WATCH: Duration = Duration::from_secs(2);
+use crate::{RELEASE, bridge};
 
 pub struct Admin {
     node: SharedNode,
@@ -99,35 +96,12 @@ impl Admin {
         }
     }
 
-    /// Runs for ever. A queue that fails changes nothing: pods may still be using theirs.
-    pub async fn calibrate_new_queues(self: Arc<Self>) {
-        let mut seen = BTreeSet::new();
-        loop {
-            let engine = self.engine.clone();
-            let in_force = self.node.with(|node| node.calibration().0.clone());
-            // Asking also makes the engine try its closed queues again.
-            let look = move || (engine.status().dsa.queues, engine.is_current(&in_force));
-            if let Ok((queues, is_current)) = off_loop(look).await {
-                let known = seen.len();
-                let healthy = queues
-                    .into_iter()
-                    .filter(|q| q.state == QueueState::Healthy);
-                seen.extend(healthy.map(|queue| queue.name));
-                if seen.len() > known && !is_current {
-                    tracing::info!("a DSA queue has appeared; calibrating again");
-                    let _ = calibrate(State(Arc::clone(&self))).await;
-                }
-            }
-            tokio::time::sleep(QUEUE_WATCH).await;
-        }
-    }
-
     pub async fn serve(self: Arc<Self>, listener: OwnedFd) -> io::Result<()> {
         let listener = UnixListener::from_std(listener.into())?;
         let routes = Router::new()
             .route("/v1/health", get(health))
             .route("/v1/status", get(status))
-            .route("/v1/calibrate", post(calibrate))
+            .route("/v1/calibrate", post(calibrations::calibrate))
             .route("/v1/policies", get(policies::list_policies))
             .route(
                 "/v1/policies/default",
@@ -149,8 +123,8 @@ impl Admin {
             )
             .route("/v1/metrics", get(metrics::get_metrics))
             .route("/v1/remote-services", put(put_remote_services))
-            .route("/v1/identities", get(watch_identities))
-            .route("/v1/identities/{id}", put(answer_identity))
+            .route("/v1/identities", get(identities::watch_identities))
+            .route("/v1/identities/{id}", put(identities::answer_identity))
             .fallback(async |uri: Uri| {
                 Refusal(
                     StatusCode::NOT_FOUND,
@@ -234,19 +208,6 @@ async fn status(State(admin): Context) -> Answer<Json<Status>> {
     })))
 }
 
-async fn calibrate(State(admin): Context) -> Answer<Json<Calibration>> {
-    // All of it runs to the end even if the caller hangs up, so what is stored is what is in force.
-    let measured = off_loop(move || {
-        let _alone = admin.calibrating.blocking_lock();
-        let measured = calibration::measure(&admin.engine, admin.state_dir.as_deref());
-        admin
-            .node
-            .with(|node| node.set_calibration(measured.clone()));
-        measured
-    });
-    measured.await.map(Json)
-}
-
 async fn put_remote_services(State(admin): Context, body: Bytes) -> Answer<StatusCode> {
     let remote: RemoteServices = serde_json::from_slice(&body).map_err(bad_request)?;
     let checked = remote.services.into_iter().map(|service| {
@@ -263,40 +224,5 @@ async fn put_remote_services(State(admin): Context, body: Bytes) -> Answer<Statu
         .collect::<Result<_, String>>()
         .map_err(bad_request)?;
     admin.node.with(|node| node.set_remote_replicas(replicas));
-    Ok(StatusCode::NO_CONTENT)
-}
-
-async fn watch_identities(State(admin): Context) -> Answer<impl IntoResponse> {
-    if admin.gate.mode() != IdentityMode::Agent {
-        let message = "this sidecar identifies processes itself; start it with --identity agent";
-        return Err(Refusal(StatusCode::CONFLICT, message.to_owned()));
-    }
-    let mut questions = admin.gate.watch();
-    let lines = futures_util::stream::poll_fn(move |context| {
-        let line = |question| Ok::<_, Infallible>(format!("{}\n", serde_json::json!(question)));
-        questions
-            .poll_recv(context)
-            .map(|question| question.map(line))
-    });
-    Ok((
-        [(header::CONTENT_TYPE, "application/x-ndjson")],
-        Body::from_stream(lines),
-    ))
-}
-
-async fn answer_identity(
-    State(admin): Context,
-    Path(id): Path<String>,
-    body: Bytes,
-) -> Answer<StatusCode> {
-    let answer: IdentityAnswer = serde_json::from_slice(&body).map_err(bad_request)?;
-    if !admin
-        .gate
-        .answer(&id, answer.into_verdict().map_err(bad_request)?)
-    {
-        let message =
-            format!("no process is waiting as {id:?}; it was answered, or it waited too long");
-        return Err(Refusal(StatusCode::NOT_FOUND, message));
-    }
     Ok(StatusCode::NO_CONTENT)
 }
