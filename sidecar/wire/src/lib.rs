@@ -5,6 +5,7 @@
 
 pub mod control;
 pub mod counters;
+pub mod dtype;
 pub mod fork;
 pub mod frame;
 pub mod handling;

@@ -60,52 +60,6 @@ impl Dtype {
 
 /// The bytes in an element of a named type or of a NumPy type string, if `text` is either.
 pub(crate) fn item_size(text: &str) -> Option<usize> {
-    if let Some(dtype) = Dtype::named(text) {
-        return Some(usize::from(dtype.bits / 8));
-    }
-    let (kind, rest) = text
-        .strip_prefix(['<', '>', '|', '='])?
-        .split_at_checked(1)?;
-    let (digits, unit) = rest.split_at(rest.find('[').unwrap_or(rest.len()));
-    let count = digits
-        .parse::<u32>()
-        .ok()
-        .filter(|_| !digits.starts_with('+'))? as usize;
-    match (kind, count, unit) {
-        ("b", 1, "")
-        | ("i" | "u", 1 | 2 | 4 | 8, "")
-        | ("f", 2 | 4 | 8 | 16, "")
-        | ("c", 8 | 16 | 32, "")
-        | ("S" | "V", 1.., "") => Some(count),
-        ("U", 1.., "") => Some(count * 4),
-        ("M" | "m", 8, _) if unit.is_empty() || is_time_unit(unit) => Some(count),
-        _ => None,
-    }
-}
-
-fn is_time_unit(bracketed: &str) -> bool {
-    let unit = bracketed[1..].trim_start_matches(|letter: char| letter.is_ascii_digit());
-    unit.strip_suffix(']').is_some_and(|unit| {
-        "Y M W D h m s ms us ns ps fs as"
-            .split(' ')
-            .any(|known| known == unit)
-    })
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn only_types_that_numpy_or_torch_can_rebuild_have_a_size() {
-        let sized = [("float32", 4), (">i2", 2), ("<U3", 12), ("<M8[10ms]", 8)];
-        for (text, size) in sized {
-            assert_eq!(item_size(text), Some(size), "{text}");
-        }
-        for text in [
-            "", "float", "<f3", "<f+4", "|O8", "|S0", "<M8[", "<f4[s]", "<é4",
-        ] {
-            assert_eq!(item_size(text), None, "{text}");
-        }
-    }
+    let named = Dtype::named(text).map(|dtype| usize::from(dtype.bits / 8));
+    named.or_else(|| memlane_wire::dtype::item_size(text))
 }

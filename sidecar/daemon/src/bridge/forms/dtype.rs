@@ -4,34 +4,11 @@ use std::collections::HashSet;
 
 use serde_json::{Value as Json, json};
 
-const TIME_UNITS: [&str; 13] = [
-    "Y", "M", "W", "D", "h", "m", "s", "ms", "us", "ns", "ps", "fs", "as",
-];
 /// NumPy's own limit on an element.
 const LARGEST: usize = i32::MAX as usize;
 
-/// The element size of a NumPy type string such as `<f4`, if NumPy has that type.
-pub fn size_of_plain(text: &str) -> Option<usize> {
-    let [b'<' | b'>' | b'|' | b'=', kind, ..] = *text.as_bytes() else {
-        return None;
-    };
-    let rest = text.get(2..)?;
-    let (digits, unit) = rest.split_at(rest.find('[').unwrap_or(rest.len()));
-    let count = Some(digits).filter(|it| it.bytes().all(|byte| byte.is_ascii_digit()));
-    let count: usize = count?.parse().ok()?;
-    let is_time_unit = || {
-        let unit = unit.strip_prefix('[')?.strip_suffix(']')?;
-        let name = unit.trim_start_matches(|c: char| c.is_ascii_digit());
-        Some(TIME_UNITS.contains(&name) && unit.len() <= 9)
-    };
-    let size = match (kind, count, unit) {
-        (b'b', 1, "") | (b'i' | b'u', 1 | 2 | 4 | 8, "") => count,
-        (b'f', 2 | 4 | 8 | 16, "") | (b'c', 8 | 16 | 32, "") | (b'S' | b'V', _, "") => count,
-        (b'U', _, "") => count.checked_mul(4)?,
-        (b'M' | b'm', 8, _) if unit.is_empty() || is_time_unit()? => count,
-        _ => return None,
-    };
-    (1..=LARGEST).contains(&size).then_some(size)
+fn size_of_plain(text: &str) -> Option<usize> {
+    memlane_wire::dtype::item_size(text).filter(|size| *size <= LARGEST)
 }
 
 /// The manifest's description of a `descr`, and its element size.
