@@ -118,14 +118,14 @@ impl<B> Array<B> {
 }
 
 impl<B> Value<B> {
-    /// The value under a string key of a dict.
+    /// The value under a string key of a dict. Of two entries with one key, the later counts.
     pub fn get(&self, key: &str) -> Option<&Self> {
         let Self::Dict(entries) = self else {
             return None;
         };
         entries
             .iter()
-            .find(|(candidate, _)| matches!(candidate, Self::Str(name) if name == key))
+            .rfind(|(candidate, _)| matches!(candidate, Self::Str(name) if name == key))
             .map(|(_, value)| value)
     }
 

@@ -235,6 +235,13 @@ fn both_ends_draw_the_limits_in_the_same_place() {
 }
 
 #[test]
+fn of_two_entries_with_one_key_the_later_counts() {
+    let entry = |number| (Value::Str("key".into()), Value::Int(number));
+    let dict: Owned = Value::Dict(vec![entry(1), entry(2)]);
+    assert_eq!(dict.get("key"), Some(&Value::Int(2)));
+}
+
+#[test]
 fn an_array_must_match_its_bytes() {
     let check = |dtype: &str, item_size, shape: &[usize], len| {
         Array {
