@@ -4,6 +4,7 @@ use std::marker::PhantomData;
 use std::ops::Range;
 use std::sync::Arc;
 
+pub(crate) use memlane_engine::bulk::overlap;
 use memlane_engine::{Dim, Op};
 use memlane_wire::value::{Array, ArrayKind, Value};
 
@@ -174,10 +175,6 @@ struct Unshared<T>(T);
 
 // SAFETY: `Source::owned` reads the value once, before any other thread can see it.
 unsafe impl<T: Send> Sync for Unshared<T> {}
-
-pub(crate) fn overlap(a: &Range<usize>, b: &Range<usize>) -> bool {
-    a.start < b.end && b.start < a.end
-}
 
 /// A number type that arrays can hold.
 ///
