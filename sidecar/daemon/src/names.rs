@@ -39,10 +39,15 @@ impl Qualified {
     pub fn new(namespace: &str, name: &str) -> Result<Self, String> {
         check(namespace)?;
         check(name)?;
-        Ok(Self {
+        Ok(Self::known(namespace, name))
+    }
+
+    /// For names that were checked when they came in.
+    pub fn known(namespace: &str, name: &str) -> Self {
+        Self {
             namespace: namespace.to_owned(),
             name: name.to_owned(),
-        })
+        }
     }
 
     /// Reads `namespace/name`, or `name` in the namespace `home`.

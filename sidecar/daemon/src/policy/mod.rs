@@ -31,10 +31,7 @@ pub struct Policies {
 
 impl Policies {
     pub fn of(&self, identity: &Identity) -> &Policy {
-        let key = |name: &str| Qualified {
-            namespace: identity.namespace.clone(),
-            name: name.to_owned(),
-        };
+        let key = |name| Qualified::known(&identity.namespace, name);
         (self.pods.get(&key(&identity.pod)))
             .or_else(|| self.workloads.get(&key(&identity.workload)))
             .unwrap_or(&self.default)
@@ -60,9 +57,7 @@ impl Policies {
     }
 
     fn tuning(&self, identity: &Identity) -> Option<&Tuned> {
-        self.tunings.get(&Qualified {
-            namespace: identity.namespace.clone(),
-            name: identity.workload.clone(),
-        })
+        let workload = Qualified::known(&identity.namespace, &identity.workload);
+        self.tunings.get(&workload)
     }
 }

@@ -45,7 +45,7 @@ impl NodeState {
         self.report_snapshots(metrics);
         let mut workloads = BTreeMap::<_, Vec<_>>::new();
         for entry @ (pod, _) in &self.pods {
-            let name = qualified(&pod.namespace, &pod.workload);
+            let name = Qualified::known(&pod.namespace, &pod.workload);
             workloads.entry(name).or_default().push(entry);
         }
         for (workload, pods) in &workloads {
@@ -99,7 +99,7 @@ impl NodeState {
             let flows = [&calls.traffic.requests, &calls.traffic.replies];
             let copies = flows.into_iter().flat_map(|flow| &flow.snapshots);
             for copies in copies.filter(|copies| copies.path != "inline") {
-                let caller = qualified(&calls.namespace, &calls.workload);
+                let caller = Qualified::known(&calls.namespace, &calls.workload);
                 let total = (totals.entry((caller, &calls.service, &copies.path))).or_default();
                 *total = (total.0 + copies.messages, total.1 + copies.bytes);
             }
@@ -113,13 +113,6 @@ impl NodeState {
             metrics.add(&the::SNAPSHOTS, &attributes, copies);
             metrics.add(&the::SNAPSHOT_SIZE, &attributes, bytes);
         }
-    }
-}
-
-fn qualified(namespace: &str, name: &str) -> Qualified {
-    Qualified {
-        namespace: namespace.to_owned(),
-        name: name.to_owned(),
     }
 }
 

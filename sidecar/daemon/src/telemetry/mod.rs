@@ -40,10 +40,7 @@ impl Telemetry {
 
     /// Reads `page` from now on. A process has one page, so any further one is ignored.
     pub fn attach(&self, process: ProcessId, owner: &Identity, page: BorrowedFd) -> io::Result<()> {
-        let workload = Qualified {
-            namespace: owner.namespace.clone(),
-            name: owner.workload.clone(),
-        };
+        let workload = Qualified::known(&owner.namespace, &owner.workload);
         let page = Page::open(page)?;
         self.books().attach(process, workload, page);
         Ok(())
