@@ -13,6 +13,7 @@ use serde_json::json;
 use tempfile::TempDir;
 
 use crate::rig::{MIB, Rig, SERVICE, bytes, pattern, size};
+use crate::support::metrics::SCRAPED;
 use crate::support::{PATIENCE, Sidecar, eventually};
 
 /// Two nodes, of which `here` believes that `there` has a replica.
@@ -48,7 +49,7 @@ fn node(peer: &Path, egress: &Path) -> Rig {
     let [peer, egress] = [peer, egress].map(|path| path.to_str().unwrap());
     let sockets = ["--peer-socket", peer, "--egress-socket", egress];
     Rig {
-        sidecar: Sidecar::start(&[&sockets[..], &["--hugepages", "off"]].concat()),
+        sidecar: Sidecar::start(&[&sockets[..], &SCRAPED, &["--hugepages", "off"]].concat()),
         delivery: Delivery::Remote,
     }
 }

@@ -79,6 +79,24 @@ fn each_buffer_of_a_mixed_payload_is_whole_once_it_is_waited_for() {
 }
 
 #[test]
+fn waiting_for_a_whole_message_waits_for_its_last_buffer() {
+    each_delivery("", |rig| {
+        let (server, client) = (bind(rig), rig.connect());
+        let parts = [
+            ("first", pattern(MIB, 1).into()),
+            ("last", pattern(LEN, 2).into()),
+        ];
+        let _call = client.submit("early", Payload::dict(parts)).unwrap();
+        let request = server.receive().unwrap();
+        let message = request.message();
+        message.wait_complete().unwrap();
+        let last = message.value().get("last").and_then(Value::buffer);
+        assert!(last.unwrap().to_vec::<u8>() == pattern(LEN, 2));
+        assert!(message.path().streamed);
+    });
+}
+
+#[test]
 fn other_operations_and_small_requests_arrive_whole() {
     each_delivery("", |rig| {
         let (server, client) = (bind(rig), rig.connect());

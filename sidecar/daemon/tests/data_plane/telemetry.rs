@@ -7,9 +7,10 @@ use opentelemetry::trace::{TraceContextExt, Tracer, TracerProvider};
 use opentelemetry_sdk::propagation::TraceContextPropagator;
 use opentelemetry_sdk::trace::SdkTracerProvider;
 
+use crate::remote::Nodes;
 use crate::rig::{MIB, Rig, each_delivery_with, pattern, size};
-use crate::support::eventually;
 use crate::support::metrics::{SCRAPED, Scrape};
+use crate::support::{Admin, eventually};
 
 fn scraped(test: impl Fn(&mut Rig)) {
     each_delivery_with(&SCRAPED, "", test);
@@ -140,6 +141,49 @@ fn errors_and_fallbacks_are_counted_by_their_cause() {
         let fallbacks = scrape.values("copy_fallbacks_total", "role=client operation=echo");
         assert_eq!(fallbacks, [1.0]);
     });
+}
+
+#[test]
+fn a_remote_call_is_counted_once_on_each_node() {
+    let nodes = Nodes::start();
+    let (_serving, client) = (nodes.there.serve(), nodes.here.connect());
+    client.call("echo", pattern(MIB, 0)).unwrap();
+
+    let common = "service=default/echo operation=echo path=remote size_class=1Mi engine=cpu";
+    let workload = &nodes.here.sidecar.status()["pods"][0]["workload"];
+    let workload = workload.as_str().unwrap();
+    for (rig, role, peer) in [
+        (&nodes.here, "client", "echo"),
+        (&nodes.there, "server", workload),
+    ] {
+        let labels = format!("{common} role={role} peer_workload={peer}");
+        let scrape = Scrape::awaiting(&rig.sidecar, "calls_total", &labels, 1);
+        assert_eq!(scrape.sum("calls_total", ""), 1.0);
+    }
+}
+
+#[test]
+fn a_call_with_no_sdk_is_counted_as_the_gateways_on_the_node_that_it_came_in_by() {
+    let nodes = Nodes::start();
+    let _serving = nodes.there.serve();
+    for rig in [&nodes.here, &nodes.there] {
+        let http = Admin(rig.sidecar.socket.with_file_name("http.sock"));
+        assert_eq!(
+            http.request("POST", "/v1/default/echo/echo", "7"),
+            (200, 7.into())
+        );
+        let labels = "memlane_workload=http role=client path=gateway service=default/echo";
+        Scrape::awaiting(&rig.sidecar, "calls_total", labels, 1);
+    }
+
+    let served = "role=server path=remote peer_namespace=default peer_workload=http";
+    let there = Scrape::awaiting(&nodes.there.sidecar, "calls_total", served, 2);
+    assert_eq!(there.sum("calls_total", ""), 3.0);
+    assert_eq!(
+        there.values("cpu_time_seconds_total", "memlane_workload=http"),
+        [0.0; 0]
+    );
+    assert_eq!(Scrape::of(&nodes.here.sidecar).sum("calls_total", ""), 1.0);
 }
 
 #[test]
