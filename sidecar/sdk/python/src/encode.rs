@@ -3,7 +3,6 @@
 //! The built-in types and plain arrays are handled natively; `memlane._adapt` reduces the rest to those.
 
 use std::ffi::CStr;
-use std::mem::MaybeUninit;
 
 use memlane::limits::{NESTING, VALUES};
 use memlane::{Array, ArrayKind, ArrowKind, Dim, Payload, Source, Value};
@@ -16,6 +15,7 @@ use pyo3::types::{
 };
 use pyo3::{ffi, intern};
 
+use crate::bytes::describe;
 use crate::errors::InvalidPayload;
 use crate::future::Future;
 use crate::helpers::{ADAPT, DESCRIBE_DTYPE};
@@ -219,52 +219,43 @@ fn dims(shape: &[usize], strides: &[isize]) -> Vec<Dim> {
 
 /// The bytes of anything with the buffer protocol, in C order.
 fn exported(object: &Bound<'_, PyAny>) -> PyResult<Source<'static>> {
-    let py = object.py();
     let unreadable = |error| {
         InvalidPayload::new_err(format!(
             "a buffer cannot be read ({error}); send bytes or a NumPy array"
         ))
     };
     // A memoryview of our own holds the export, so the exporter can be neither resized nor closed.
-    let owner = PyMemoryView::from(object).map_err(unreadable)?;
-    let mut export = MaybeUninit::uninit();
-    // SAFETY: `export` has room for the description.
-    if unsafe {
-        ffi::PyObject_GetBuffer(owner.as_ptr(), export.as_mut_ptr(), ffi::PyBUF_RECORDS_RO)
-    } != 0
-    {
-        return Err(unreadable(PyErr::fetch(py)));
-    }
-    // SAFETY: the call filled `export` with a format, a shape and strides, and `owner` keeps the
-    // memory that they describe after this second export is released.
-    unsafe {
-        let export = export.assume_init_mut();
-        let (start, holds_objects) = (
-            export.buf.cast::<u8>(),
-            holds_objects(CStr::from_ptr(export.format)),
-        );
-        let source = if ffi::PyBuffer_IsContiguous(export, *c"C".as_ptr()) == 1 {
-            Source::from_raw(start, export.len.unsigned_abs(), Owner::of(&owner))
-        } else {
-            let rank = export.ndim.unsigned_abs() as usize;
-            let (shape, strides) = (
-                std::slice::from_raw_parts(export.shape.cast(), rank),
-                std::slice::from_raw_parts(export.strides, rank),
-            );
-            Source::strided(
-                start,
-                export.itemsize.unsigned_abs(),
-                dims(shape, strides),
-                Owner::of(&owner),
-            )
-        };
-        ffi::PyBuffer_Release(export);
-        if holds_objects {
+    let view = PyMemoryView::from(object).map_err(unreadable)?;
+    let source = |export: &ffi::Py_buffer| {
+        // SAFETY: an export of records has a format.
+        if holds_objects(unsafe { CStr::from_ptr(export.format) }) {
             return Err(InvalidPayload::new_err(
                 "a buffer holds Python objects, which are pointers into this process; send them as a list",
             ));
         }
-        Ok(source)
+        // SAFETY: it is an export of records, of the view that the owner keeps.
+        Ok(unsafe { source_of(export, Owner::of(&view)) })
+    };
+    describe(&view, ffi::PyBUF_RECORDS_RO, source).map_err(unreadable)?
+}
+
+/// # Safety
+/// `export` has a shape and strides, and `owner` keeps the memory that they describe.
+unsafe fn source_of(export: &ffi::Py_buffer, owner: Owner) -> Source<'static> {
+    let (start, rank) = (export.buf.cast(), export.ndim.unsigned_abs() as usize);
+    // SAFETY: the caller's promise. An export with no dimensions, and so no shape, is contiguous.
+    unsafe {
+        if ffi::PyBuffer_IsContiguous(export, *c"C".as_ptr()) == 1 {
+            return Source::from_raw(start, export.len.unsigned_abs(), owner);
+        }
+        let shape = std::slice::from_raw_parts(export.shape.cast(), rank);
+        let strides = std::slice::from_raw_parts(export.strides, rank);
+        Source::strided(
+            start,
+            export.itemsize.unsigned_abs(),
+            dims(shape, strides),
+            owner,
+        )
     }
 }
 
