@@ -5,7 +5,7 @@ import operator
 import os
 from typing import Any, Self
 
-from memlane import _native
+from memlane import _native, _process
 from memlane._errors import InvalidPayload
 from memlane._native import Operation, Region
 
@@ -30,6 +30,7 @@ class Bulk(_Operations):
     def __init__(
         self, *, socket: str | os.PathLike[str] | None = None, timeout: float | None = 10.0
     ) -> None:
+        _process.forward_warnings()
         self._native = _native.Bulk(socket, timeout)
 
     def using(

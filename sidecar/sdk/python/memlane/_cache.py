@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from memlane import _native
+from memlane import _native, _process
 from memlane._errors import DeadlineExceeded
 
 
@@ -86,6 +86,7 @@ class Cache:
     ) -> None:
         if capacity is not None and capacity < 0:
             raise ValueError(f"capacity is {capacity}; give bytes, or None for the pod's quota")
+        _process.forward_warnings()
         self._native = _native.Cache(capacity, socket, timeout)
         self._placement, self._copy = placement, copy
 

@@ -204,6 +204,20 @@ def test_flushing_lets_go_of_the_source(cache):
     eventually(lambda: cache.clear() == 0 and gone() is None)
 
 
+@pytest.mark.parametrize("kind", ["Bulk", "Cache"])
+def test_a_process_that_makes_no_calls_still_logs_warnings(shared_rig, kind):
+    shared_rig.env["MEMLANE_TELEMETRY"] = "maybe"
+    shared_rig.start_sidecar()
+    warning = shared_rig.run(f"""
+        import logging.handlers, queue
+        records = queue.SimpleQueue()
+        logging.getLogger("memlane").addHandler(logging.handlers.QueueHandler(records))
+        held = memlane.{kind}()
+        print(records.get(timeout={PATIENCE}).message)
+    """)
+    assert "write on or off" in warning
+
+
 @pytest.mark.parametrize(
     ("page", "output"), [("bulk", "b'\\x01\\x01'\n67108862"), ("cache", "4194308.0")]
 )

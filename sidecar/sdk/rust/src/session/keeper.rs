@@ -286,8 +286,8 @@ impl Keeper<'_> {
     }
 
     fn disconnect(&mut self, why: Error) {
-        // Closed clients and leftover views keep the session, and need no sidecar.
-        let in_use = !lock(&self.shared.record).endpoints(None).is_empty();
+        // Closed clients, leftover views and workspaces keep the session, and have no channels.
+        let in_use = lock(&self.shared.record).makes_or_serves_calls();
         if self.welcomed {
             self.shared.telemetry.reset();
             // Nobody is left to judge a trial.

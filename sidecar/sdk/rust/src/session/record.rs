@@ -184,6 +184,10 @@ impl Record {
         }
     }
 
+    pub(super) fn makes_or_serves_calls(&self) -> bool {
+        (self.endpoints.values()).any(|registration| registration.side != Side::Neither)
+    }
+
     /// The endpoint `id`, or all of them. They are upgraded by the caller, outside the record's lock.
     pub(super) fn endpoints(&self, id: Option<EndpointId>) -> Vec<Weak<dyn Endpoint>> {
         let range = id.map_or(EndpointId::MIN..=EndpointId::MAX, |id| id..=id);
