@@ -517,8 +517,9 @@ fn random_graphs_give_what_calls_made_one_by_one_give_at_every_window() {
         for count in 1..=2 {
             replicas.push(Replica::start(rig, SERVICE, 2, mix));
             let plain = [SERVICE, OTHER].map(|service| connect(rig, service, window(0)));
-            let is_thorough = count == 1 && rig.delivery == Delivery::Shared;
-            for size in (0..=limits::WINDOW).filter(|size| is_thorough || size % 9 == 1) {
+            // The four set-ups take the windows in turn.
+            let turn = 2 * (count - 1) + usize::from(rig.delivery == Delivery::Isolated);
+            for size in (turn..=limits::WINDOW).step_by(4) {
                 let seed = (1000 * count + size) as u64;
                 let switch = |number| size % 7 != number;
                 let chaining = Chaining {
