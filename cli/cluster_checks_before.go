@@ -17,8 +17,8 @@ import (
 var (
 	// oldestKubernetes made webhook match conditions stable.
 	oldestKubernetes = utilversion.MajorMinor(1, 30)
-	// oldestKernel has pidfd_open, by which the agent pins a caller.
-	oldestKernel = utilversion.MajorMinor(5, 3)
+	// oldestKernel has MADV_POPULATE_WRITE, with which every segment is mapped.
+	oldestKernel = utilversion.MajorMinor(5, 14)
 )
 
 const podSecurityLabel = "pod-security.kubernetes.io/enforce"

@@ -13,4 +13,4 @@
 - apiVersion: v1
   kind: Node
   metadata: {name: node3}
-  status: {nodeInfo: {operatingSystem: linux, containerRuntimeVersion: "containerd://1.6.20", kernelVersion: 4.18.0-553.el8}}
+  status: {nodeInfo: {operatingSystem: linux, containerRuntimeVersion: "containerd://1.6.20", kernelVersion: 5.10.0-32-amd64}}
