@@ -7,7 +7,6 @@ import (
 	"crypto/x509"
 	"errors"
 	"fmt"
-	"net"
 	"net/http"
 	"net/url"
 	"strings"
@@ -21,6 +20,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"memlane.io/memlane/operator/api/typed"
+	"memlane.io/memlane/operator/api/unixhttp"
 )
 
 const (
@@ -124,10 +124,7 @@ func (w *callWay) openLocal(ctx context.Context) (*door, error) {
 	if socket == "" {
 		return nil, errors.New("this sidecar takes no HTTP calls; start it with --http-socket")
 	}
-	dial := func(ctx context.Context, _, _ string) (net.Conn, error) {
-		return new(net.Dialer).DialContext(ctx, "unix", socket)
-	}
-	return &door{name: "the sidecar", url: "http://sidecar", transport: &http.Transport{DialContext: dial}, namespace: "default"}, nil
+	return &door{name: "the sidecar", url: "http://sidecar", transport: unixhttp.Transport(socket), namespace: "default"}, nil
 }
 
 // reachGateway forwards a port, because the API server's own proxy would take the token for itself.
