@@ -145,33 +145,3 @@ func (c *cluster) checkHugepagesReserved(ctx context.Context) ([]checkResult, er
 	}
 	return findings.results(), nil
 }
-
-// nodesByFinding says each finding once, however many nodes it is true of.
-type nodesByFinding struct {
-	order []nodeFinding
-	nodes map[nodeFinding][]string
-}
-
-type nodeFinding struct {
-	outcome outcome
-	message string
-}
-
-func (n *nodesByFinding) add(node string, outcome outcome, message string) {
-	finding := nodeFinding{outcome, message}
-	if n.nodes == nil {
-		n.nodes = map[nodeFinding][]string{}
-	}
-	if n.nodes[finding] == nil {
-		n.order = append(n.order, finding)
-	}
-	n.nodes[finding] = append(n.nodes[finding], node)
-}
-
-func (n *nodesByFinding) results() []checkResult {
-	var results []checkResult
-	for _, finding := range n.order {
-		results = append(results, foundIn(finding.outcome, few(n.nodes[finding])+": "+finding.message)...)
-	}
-	return results
-}
