@@ -20,6 +20,7 @@ type pythonBenchmark struct {
 var pythonBenchmarks = []pythonBenchmark{
 	{name: "bulk", short: "Time bulk memory operations, streaming delivery and the preload library"},
 	{name: "chain", short: "Time chains of small calls, at each window and with each optimisation off"},
+	{name: "clients", short: "Time one server under 1 to 200 client processes, and count what each client costs"},
 	{
 		name: "gateway", short: "Time calls through Envoy, beside gRPC with TLS",
 		programFlag: "--nodes-program", findProgram: func() (string, error) { return findProgram("memlane-bench-gateway") },

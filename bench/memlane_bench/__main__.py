@@ -5,7 +5,7 @@ import sys
 
 from memlane.demo.processes import unwind_on_signals
 
-from . import chain, prefetch
+from . import chain, clients, prefetch
 from .apps import command as apps
 from .apps import remote
 from .bulk import command as bulk
@@ -19,6 +19,7 @@ from .tuner import command as tuner
 BENCHMARKS = {
     "bulk": bulk,
     "chain": chain,
+    "clients": clients,
     "compare": compare,
     "gateway": gateway,
     "ipc": ipc,

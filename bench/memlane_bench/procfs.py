@@ -51,6 +51,17 @@ def threads(pids: Iterable[int]) -> list[int]:
     return found
 
 
+def data_bytes(pids: Iterable[int]) -> int:
+    """Resident memory, with the shared memory and hugepages that each maps, and without files."""
+    statuses = [_fields(f"/proc/{pid}/status") for pid in pids]
+    kinds = ("RssAnon", "RssShmem", "HugetlbPages")
+    return sum(_bytes(status.get(kind, "0")) for status in statuses for kind in kinds)
+
+
+def descriptors(pids: Iterable[int]) -> int:
+    return sum(len(os.listdir(f"/proc/{pid}/fd")) for pid in pids)
+
+
 def describe_machine(packages: Iterable[str]) -> dict[str, Any]:
     memory = _fields("/proc/meminfo")
     return {

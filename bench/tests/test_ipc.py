@@ -122,6 +122,13 @@ def test_targets_are_met_missed_or_not_run():
     assert [(v.figure, v.met) for v in verdicts[:3]] == [(35, True), (9.9, False), (None, None)]
 
 
+def test_a_call_is_held_against_the_faster_of_the_bare_copies():
+    times = {"memlane": 6, "bare copy": 6, "bare memcpy": 5}
+    rows = [replace(timing(name, seconds), case="bare") for name, seconds in times.items()]
+    judged = [(v.figure, v.met) for v in targets.judge(Results(rows)) if v.met is not None]
+    assert judged == [(1.2, False)]
+
+
 @pytest.mark.parametrize(("page_size", "warns"), [(4096, True), (2 * MIB, False)])
 def test_every_format_tells_of_ordinary_pages(page_size, warns):
     path = {"delivery": "shared", "engine": "cpu", "copies": 1, "page_size": page_size}

@@ -1,14 +1,14 @@
-//! The copy that `isolated` delivery makes, with nothing around it: the calibrated engine, its
-//! default options, and two segments like the sidecar's.
+//! A call's copy with nothing around it, between two segments like the sidecar's: by the calibrated
+//! engine with its default options, or by `memcpy` on every core.
 
-use std::io;
+use std::{io, thread};
 
 use memlane_engine::{Config, Engine, EngineKind, Op, Options};
 use memlane_wire::fork::LocalFd;
 use memlane_wire::segment::{self, HUGE_PAGE, Pages, Segment};
 
 use crate::Result;
-use crate::worker::{Path, Subject};
+use crate::worker::{Mode, Path, Subject};
 
 pub struct BareCopy {
     engine: Engine,
@@ -16,6 +16,8 @@ pub struct BareCopy {
     destination: Segment,
     len: usize,
     copied_by: Option<EngineKind>,
+    mode: Mode,
+    cores: usize,
 }
 
 impl BareCopy {
@@ -31,6 +33,8 @@ impl BareCopy {
             destination: new_segment(len)?,
             len,
             copied_by: None,
+            mode: Mode::Sync,
+            cores: thread::available_parallelism()?.get(),
         })
     }
 }
@@ -54,10 +58,21 @@ impl Subject for BareCopy {
             for offset in stamped {
                 src.add(offset).cast::<u64>().write_unaligned(stamp);
             }
-            self.copied_by = Some(self.engine.run(&[copy], &options)?.engine);
+            self.copied_by = if self.mode == Mode::Memcpy {
+                let src = std::slice::from_raw_parts(src.as_ptr(), self.len);
+                let dst = std::slice::from_raw_parts_mut(dst.as_ptr(), self.len);
+                memcpy_in_parts(src, dst, self.cores);
+                Some(EngineKind::Cpu)
+            } else {
+                Some(self.engine.run(&[copy], &options)?.engine)
+            };
             let arrived = |&offset| dst.add(offset).cast::<u64>().read_unaligned() == stamp;
             Ok(stamped.iter().all(arrived))
         }
+    }
+
+    fn set_mode(&mut self, mode: Mode) {
+        self.mode = mode;
     }
 
     fn path(&mut self) -> Result<Option<Path>> {
@@ -68,6 +83,17 @@ impl Subject for BareCopy {
             page_size: self.source.page_size().min(self.destination.page_size()),
         }))
     }
+}
+
+fn memcpy_in_parts(src: &[u8], dst: &mut [u8], parts: usize) {
+    let len = src.len().div_ceil(parts);
+    let mut parts = dst.chunks_mut(len).zip(src.chunks(len));
+    let own = parts.next();
+    thread::scope(|scope| {
+        parts.for_each(|(dst, src)| drop(scope.spawn(|| dst.copy_from_slice(src))));
+        own.into_iter()
+            .for_each(|(dst, src)| dst.copy_from_slice(src));
+    });
 }
 
 fn new_segment(len: usize) -> io::Result<Segment> {

@@ -1,7 +1,9 @@
-//! The Rust rows of `memlane bench ipc`: 64-byte calls through memlane and iceoryx2, shmipc, and
-//! the engine's bare copy. The driver in `bench/memlane_bench/ipc` starts this program and commands it.
+//! The Rust rows of `memlane bench ipc`: calls through memlane, iceoryx2 and shmipc, and bare
+//! copies. The driver in `bench/memlane_bench/ipc` starts this program and commands it.
+//! `memlane bench telemetry` and `memlane bench clients` use it too.
 
 mod bare_copy;
+mod crowd;
 mod iceoryx;
 mod lane;
 mod request;
@@ -27,8 +29,10 @@ fn main() -> ExitCode {
 
 fn run(arguments: &[&str]) -> Result<()> {
     match *arguments {
-        ["server", "memlane", _, "64"] => lane::serve(),
-        ["client", "memlane", _, "64"] => worker::obey(lane::Caller::connect()?),
+        ["server", "memlane", _, "64"] => lane::serve(stamp::digest),
+        ["client", "memlane", _, "64"] => worker::obey(lane::SmallCaller::connect()?),
+        ["server", "memlane", _, _] => lane::serve(request::digest),
+        ["client", "memlane", _, size] => worker::obey(lane::ArrayCaller::connect(size.parse()?)?),
         ["server", "iceoryx2", directory, "64"] => iceoryx::serve(Path::new(directory)),
         ["client", "iceoryx2", directory, "64"] => {
             worker::obey(iceoryx::Caller::connect(Path::new(directory))?)
@@ -39,6 +43,8 @@ fn run(arguments: &[&str]) -> Result<()> {
             size.parse()?,
         )?),
         ["copy", size] => worker::obey(bare_copy::BareCopy::new(size.parse()?)?),
-        _ => Err("this program is a part of `memlane bench ipc`; run that".into()),
+        ["crowd", "server"] => crowd::serve(),
+        ["crowd", "client", size] => crowd::call(size.parse()?),
+        _ => Err("this program is a part of `memlane bench`; run that".into()),
     }
 }

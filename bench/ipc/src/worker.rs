@@ -19,10 +19,23 @@ pub trait Subject {
     /// Takes what the server is to read from now on, where there is a choice.
     fn read(&mut self, _reading: Reading) {}
 
+    /// Chooses how the calls that follow are made, where there is more than one way.
+    fn set_mode(&mut self, _mode: Mode) {}
+
     /// How a request travels, where there is more than one way.
     fn path(&mut self) -> Result<Option<Path>> {
         Ok(None)
     }
+}
+
+#[derive(Clone, Copy, Deserialize, PartialEq, Eq)]
+#[serde(rename_all = "lowercase")]
+pub enum Mode {
+    Sync,
+    /// `submit`, and then `wait`.
+    Async,
+    /// A bare copy by `memcpy` on every core, and not by the engine.
+    Memcpy,
 }
 
 #[derive(Serialize)]
@@ -43,6 +56,7 @@ enum Command {
         seconds: f64,
         calls: usize,
         reading: Reading,
+        mode: Mode,
     },
 }
 
@@ -59,8 +73,10 @@ pub fn obey(mut subject: impl Subject) -> Result<()> {
                 seconds,
                 calls,
                 reading,
+                mode,
             } => {
                 subject.read(reading);
+                subject.set_mode(mode);
                 latencies.clear();
                 let started = Instant::now();
                 let end = started + Duration::try_from_secs_f64(seconds)?;
@@ -90,7 +106,7 @@ pub fn announce_ready() -> Result<()> {
     answer(&"ready")
 }
 
-fn answer(message: &impl Serialize) -> Result<()> {
+pub fn answer(message: &impl Serialize) -> Result<()> {
     println!("{}", serde_json::to_string(message)?);
     Ok(())
 }

@@ -39,6 +39,8 @@ def _rust(settings: Settings, results: Results) -> None:
             if transport.name in settings.transports:
                 pair = race.enter(transport.name, size, open_pair(transport, size, rust=True))
                 race.add(transport.name, pair, Turn(reading="all"))
+                if transport.name == Memlane.name:
+                    race.add("memlane, submit", pair, Turn(reading="all", mode="async"))
         race.run()
 
 
@@ -63,6 +65,17 @@ def _pipelined(settings: Settings, results: Results) -> None:
                 race.run()
 
 
+def _bare(settings: Settings, results: Results) -> None:
+    for size in settings.sizes:
+        with Race("bare", settings, results) as race:
+            copier = race.enter("bare copy", size, open_bare_copy(size))
+            race.add("bare copy", copier, Turn(reading="pages"))
+            race.add("bare memcpy", copier, Turn(reading="pages", mode="memcpy"))
+            pair = race.enter("memlane", size, open_pair(Memlane(), size))
+            race.add("memlane", pair, Turn(reading="pages"))
+            race.run()
+
+
 def _isolated(settings: Settings, results: Results) -> None:
     for size in settings.sizes:
         with Race("isolated", settings, results) as race:
@@ -83,6 +96,7 @@ CASES = {
     "pipelined": Case(
         "One copy thread, and work in the caller that equals a copy", (120 * MIB,), _pipelined
     ),
+    "bare": Case("A private array beside its copy alone", (120 * MIB,), _bare),
     "isolated": Case("Isolated delivery, payload built in place", (120 * MIB,), _isolated),
     "steady": Case("Steady state", (64, MIB, 120 * MIB), steady.run),
 }

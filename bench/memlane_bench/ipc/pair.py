@@ -12,7 +12,7 @@ from typing import Any
 
 from memlane.demo.processes import Child, ChildError
 
-from ..transports.base import Endpoint, Peer, Transport
+from ..transports.base import Endpoint, Host, Peer, Transport
 from .worker import Turn
 
 RUST_WORKER = "memlane-bench-ipc"
@@ -54,22 +54,29 @@ class Pair:
 
 @contextmanager
 def open_pair(transport: Peer, size: int, rust: bool = False) -> Iterator[Pair]:
+    with tempfile.TemporaryDirectory(prefix="memlane-bench-") as directory:
+        endpoint = Endpoint(Path(directory), size)
+        with transport.host(endpoint) as host, start_pair(transport, endpoint, host, rust) as pair:
+            yield pair
+
+
+@contextmanager
+def start_pair(transport: Peer, endpoint: Endpoint, host: Host, rust: bool) -> Iterator[Pair]:
+    """A fresh client and server, on a host that is already up."""
     rust = rust or not isinstance(transport, Transport)
     program = (
         [rust_program(RUST_WORKER)] if rust else [sys.executable, "-m", f"{__package__}.worker"]
     )
     with ExitStack() as stack:
-        directory = stack.enter_context(tempfile.TemporaryDirectory(prefix="memlane-bench-"))
-        host = stack.enter_context(transport.host(Endpoint(Path(directory), size)))
 
         def start(role: str) -> Child:
-            command = [*program, role, transport.name, directory, str(size)]
+            command = [*program, role, transport.name, str(endpoint.directory), str(endpoint.size)]
             child = Child(f"the {transport.name} {role}", command, host.environment)
             return stack.enter_context(child)
 
         server = start("server")
         server.receive()
-        pair = Pair(size, start("client"), server, host.daemons)
+        pair = Pair(endpoint.size, start("client"), server, host.daemons)
         with pair.running():
             pair.client.receive(server)
         yield pair
@@ -77,7 +84,7 @@ def open_pair(transport: Peer, size: int, rust: bool = False) -> Iterator[Pair]:
 
 @contextmanager
 def open_bare_copy(size: int) -> Iterator[Pair]:
-    """A process that only has the engine copy `size` bytes from one shared segment to another."""
+    """A process that only copies `size` bytes from one shared segment to another."""
     with Child("the bare copy", [rust_program(RUST_WORKER), "copy", str(size)], {}) as child:
         child.receive()
         yield Pair(size, child)

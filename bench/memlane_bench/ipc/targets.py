@@ -41,6 +41,12 @@ def _speed_up(peer: str, size: int) -> Figure:
     return _ratio("sync", (peer, size), ("memlane", size))
 
 
+def _over_best_copy(results: Results) -> float | None:
+    copies = ("bare copy", "bare memcpy")
+    ratios = [_ratio("bare", ("memlane", _LARGE), (copy, _LARGE))(results) for copy in copies]
+    return None if None in ratios else max(filter(None, ratios))
+
+
 def _worst(field: str) -> Figure:
     return lambda results: max((getattr(row, field) for row in results.steady_states), default=None)
 
@@ -49,8 +55,9 @@ _LARGE = 120 * MIB
 TARGETS = (
     Target("120 MiB: speed-up over default gRPC", _speed_up("grpc", _LARGE), "at least", 35),
     Target("120 MiB: speed-up over tuned gRPC", _speed_up("grpc-tuned", _LARGE), "at least", 10),
-    Target("120 MiB: speed-up over iceoryx2", _speed_up("iceoryx2", _LARGE), "at least", 1.4),
+    Target("120 MiB: speed-up over iceoryx2", _speed_up("iceoryx2", _LARGE), "at least", 1.8),
     Target("120 MiB: speed-up over /dev/shm", _speed_up("dev-shm", _LARGE), "at least", 1.4),
+    Target("120 MiB: time over the best bare copy's", _over_best_copy, "at most", 1.1),
     Target("1 MiB: speed-up over iceoryx2", _speed_up("iceoryx2", MIB), "at least", 1),
     Target("64 B: speed-up over iceoryx2", _speed_up("iceoryx2", 64), "at least", 1),
     Target(

@@ -35,7 +35,7 @@ class Turn:
     calls: int = 1
     reading: str = "stamps"
     mode: str = "sync"
-    """Or, for memlane, "in-place" or "pipelined"."""
+    """Or, for memlane, "in-place" or "pipelined"; in Rust, "async"; for a bare copy, "memcpy"."""
     sources: int = 1
     """How many private arrays are sent in rotation."""
     work_seconds: float = 0
