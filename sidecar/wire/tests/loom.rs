@@ -5,6 +5,7 @@
 use std::sync::Arc;
 
 use loom::cell::UnsafeCell;
+use loom::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use loom::sync::{Condvar, Mutex};
 use loom::thread;
 use memlane_wire::ring::{self, Consumer, Header, Memory, Producer};
@@ -52,6 +53,10 @@ impl Bell {
     fn ring(&self) {
         *self.0.lock().unwrap() = true;
         self.1.notify_one();
+    }
+
+    fn take(&self) -> bool {
+        std::mem::take(&mut *self.0.lock().unwrap())
     }
 
     fn wait(&self) {
@@ -196,6 +201,73 @@ fn a_spinner_that_sees_records_can_read_them() {
         sender.join().unwrap();
         assert_eq!(server.inbox, [9]);
     });
+}
+
+/// A hub that stays awake arms a quiet channel, and reads it again only after its doorbell.
+#[test]
+fn a_resting_channel_leaves_no_record_without_a_doorbell() {
+    model(3, || {
+        let (mut client, mut server) = channel();
+        let sender = thread::spawn(move || (1..=2).for_each(|byte| client.send(byte)));
+        let mut is_resting = false;
+        for _ in 0..2 {
+            if !is_resting || server.own_bell.take() {
+                server.consumer.disarm();
+                server.try_receive();
+                server.consumer.arm();
+                ring::armed();
+                is_resting = !server.try_receive();
+            }
+        }
+        sender.join().unwrap();
+        assert!(server.inbox == [1, 2] || !is_resting || server.own_bell.take());
+    });
+}
+
+/// One thread finds the ring full while another arms the channel, and the peer makes room.
+fn backlog_on_a_channel_that_is_being_armed(looks_again: bool) {
+    model(2, move || {
+        let (mut client, mut server) = channel();
+        (1..=4).for_each(|byte| server.send(byte));
+        let shared = Arc::new((Mutex::new(server.producer), AtomicBool::new(false)));
+        let send = |(producer, backlogged): &(Mutex<Producer<Model>>, AtomicBool), is_new| {
+            let mut producer = producer.lock().unwrap();
+            if is_new || backlogged.load(Relaxed) {
+                backlogged.store(!producer.push([&[5]]).unwrap(), Relaxed);
+                let _ = producer.publish();
+            }
+        };
+        let handler = thread::spawn({
+            let shared = Arc::clone(&shared);
+            move || {
+                send(&shared, true);
+                if looks_again {
+                    send(&shared, false);
+                }
+            }
+        });
+        let reader = thread::spawn(move || assert!(client.try_receive()));
+        server.consumer.arm();
+        ring::armed();
+        if shared.1.load(Relaxed) {
+            send(&shared, false);
+        }
+        handler.join().unwrap();
+        reader.join().unwrap();
+        let is_stuck = shared.1.load(Relaxed) && !server.own_bell.take();
+        assert!(!is_stuck, "the backlog is stuck");
+    });
+}
+
+#[test]
+fn a_backlog_moves_or_has_a_doorbell_coming() {
+    backlog_on_a_channel_that_is_being_armed(true);
+}
+
+#[test]
+#[should_panic(expected = "the backlog is stuck")]
+fn without_a_second_look_for_room_a_backlog_is_stuck() {
+    backlog_on_a_channel_that_is_being_armed(false);
 }
 
 /// Shows that these models can fail: without the second look, loom finds the lost wake-up.
