@@ -26,6 +26,7 @@ var pythonBenchmarks = []pythonBenchmark{
 		programFlag: "--nodes-program", findProgram: func() (string, error) { return findProgram("memlane-bench-gateway") },
 	},
 	{name: "ipc", short: "Time calls between two processes, beside gRPC, iceoryx2 and /dev/shm"},
+	{name: "neighbours", short: "Time one tenant's calls while another floods, stalls or hoards"},
 	{name: "prefetch", short: "Time a query with and without prefetching into fast memory"},
 	{name: "telemetry", short: "Time calls with telemetry off, exported, and exported to a dead collector"},
 	{

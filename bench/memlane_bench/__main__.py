@@ -11,6 +11,7 @@ from .apps import remote
 from .bulk import command as bulk
 from .gateway import command as gateway
 from .ipc import command as ipc
+from .neighbours import command as neighbours
 from .reports import command as report
 from .reports import compare
 from .telemetry import command as telemetry
@@ -23,6 +24,7 @@ BENCHMARKS = {
     "compare": compare,
     "gateway": gateway,
     "ipc": ipc,
+    "neighbours": neighbours,
     "prefetch": prefetch,
     "report": report,
     "run": apps,
