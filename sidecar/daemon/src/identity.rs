@@ -14,11 +14,12 @@ use tokio::sync::{mpsc, oneshot};
 
 use crate::api::{IdentityAnswer, IdentityMode, IdentityQuestion, PodIdentity};
 use crate::broker::{Member, PodKey};
+use crate::limits::{CONNECTIONS, NAME_BYTES};
 use crate::names;
 
 const AGENT_PATIENCE: Duration = Duration::from_secs(5);
 /// Questions that an agent may fall behind by before its stream is ended.
-const AGENT_BACKLOG: usize = 2 * crate::limits::CONNECTIONS;
+const AGENT_BACKLOG: usize = 2 * CONNECTIONS;
 
 /// The process that connected, as the kernel recorded it.
 pub struct Caller {
@@ -150,10 +151,11 @@ impl Gate {
             return Err(Fault::new(Code::PermissionDenied, message));
         }
         let workload = names::tidy(workload);
-        let pod = match pid {
-            0 => format!("{workload}-{:x}", self.desk().next_number()),
-            _ => format!("{workload}-{pid}"),
+        let suffix = match pid {
+            0 => format!("-{:x}", self.desk().next_number()),
+            _ => format!("-{pid}"),
         };
+        let pod = format!("{workload:.0$}{suffix}", NAME_BYTES - suffix.len());
         let identity = Identity::new("default", &workload, &pod, "");
         Ok(Member {
             identity,

@@ -1,8 +1,13 @@
 """The table of limits tells the truth, and going past one is refused within bounded memory."""
 
+import json
 import re
 import resource
+import socket
+import subprocess
+import sys
 import textwrap
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
@@ -182,3 +187,72 @@ def test_two_hundred_clients_outlive_a_restart_within_the_limits(shared_rig):
     node = shared_rig.start_sidecar()
     eventually(lambda: [each["state"] for each in node.status()["channels"]] == ["open"] * 200)
     assert all(client.call("echo", 1, timeout=PATIENCE).value == 1 for client in clients)
+
+
+def test_a_workload_with_the_longest_name_gets_a_valid_pod_name(shared_rig):
+    shared_rig.env["MEMLANE_WORKLOAD"] = "w" * limit("NAME_BYTES")
+    shared_rig.start_sidecar()
+    shared_rig.start_replica()
+    assert [len(pod["name"]) for pod in shared_rig.node.status()["pods"]] == [limit("NAME_BYTES")]
+
+
+def test_a_flood_of_set_up_is_slowed_and_named_and_others_are_served(shared_rig, caplog):
+    shared_rig.env["MEMLANE_WORKLOAD"] = "flooder"
+    shared_rig.start_sidecar()
+    shared_rig.start_replica()
+    shared_rig.start("""
+        import json, os, socket
+        flood = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+        flood.connect(os.environ["MEMLANE_SOCKET"])
+        hello = {"versions": {"oldest": 1, "newest": 1}, "release": "", "workload": "flooder"}
+        flood.send(json.dumps({"type": "hello", **hello}).encode())
+        costly = json.dumps({"type": "later", "padding": [0] * 20_000}).encode()
+        while True:
+            flood.send(costly)
+    """)
+    eventually(lambda: re.search(r"flooder-\d+ is held to 10%", caplog.text), "the warning")
+    assert shared_rig.connect().call("echo", bytes(MIB), timeout=PATIENCE).data == bytes(MIB)
+
+
+def test_in_a_cluster_a_pod_is_held_to_its_share_whatever_its_quota(shared_rig):
+    admin = shared_rig.socket + ".admin"
+    command = [sys.executable, "-m", "memlane", "sidecar", "--identity=agent", "--memory=100Mi"]
+    command += [f"--socket={shared_rig.socket}", f"--admin-socket={admin}", "--calibration=off"]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with (
+        subprocess.Popen([*command, "--exit-with-stdin"], **pipes) as sidecar,
+        ExitStack() as stack,
+    ):
+        sidecar.stdout.readline()
+
+        def ask(request, body=""):
+            stream = stack.enter_context(socket.socket(socket.AF_UNIX))
+            stream.settimeout(PATIENCE)
+            stream.connect(admin)
+            head = f"{request} HTTP/1.0\r\nContent-Length: {len(body)}\r\n\r\n"
+            stream.sendall((head + body).encode())
+            return stack.enter_context(stream.makefile())
+
+        questions = (json.loads(line) for line in ask("GET /v1/identities") if line[0] == "{")
+
+        def hoard(namespace):
+            pod = shared_rig.start("""
+                server = memlane.Server("own")
+                server.handler("idle")(print)
+                server.start()
+                client = memlane.connect("own")
+                kept = client.empty(10 << 20, "u1")
+                try:
+                    client.empty(60 << 20, "u1")
+                except memlane.QuotaExceeded as error:
+                    print(error)
+                input()
+            """)
+            names = dict.fromkeys(["namespace", "pod", "podUid", "workload"], namespace)
+            identity = names | {"serviceAccount": "default", "serves": ["own"]}
+            question = next(each for each in questions if each["pid"] == pod.pid)
+            ask(f"PUT /v1/identities/{question['id']}", json.dumps({"identity": identity}))
+            return pod.stdout.readline()
+
+        assert re.search(r"its share of what others leave is 64Mi.*--share", hoard("first"))
+        assert "its share of what others leave is 57Mi" in hoard("second")
