@@ -207,6 +207,32 @@ describe.concurrent("against memlane up", () => {
     await page.unrouteAll({ behavior: "ignoreErrors" });
   });
 
+  // No test has a DSA node, so this run is made up.
+  test("a run of the matrix shows one subscription at a time, and Rocket's claims", async ({ expect, open }) => {
+    const cells = ["under", "over"].map((subscription) => ({
+      name: `${subscription}/offload-baseline`,
+      setting: { transport: "memlane", role: "offload-baseline", mode: "sync", subscription, clients: 1 },
+      status: "invalid",
+      reason: `fell back when ${subscription}`,
+    }));
+    const results = {
+      machine: { processor: "Made-up", cores: 2 },
+      workloads: [{ name: "vit", weights: "seeded", cells }],
+      claims: [{ name: "throughput", unit: "x", claimed: 2.1, measured: 1.7, source: "pagerank" }],
+    };
+    const page = await open(node.address, "/policies");
+    await page.route(/api\/v1\/benchmarks\//, (route) =>
+      route.fulfill({ json: { scale: "1", ended: "2026-01-01", results } }),
+    );
+    await go(page, "/benchmarks/lab/matrix");
+    await page.getByRole("row", { name: "throughput pagerank 2.1x 1.7x" }).waitFor();
+    await page.getByText("Seeded weights stood in for the pretrained ones in vit").waitFor();
+    const absent = () => region(page, "vit").getByRole("listitem").allInnerTexts();
+    expect(await absent()).toEqual(["Invalid offload-baseline: Fell back when under."]);
+    await option(page, "Subscription", "over").click();
+    await expect.poll(absent).toEqual(["Invalid offload-baseline: Fell back when over."]);
+  });
+
   test("without the token there is only a way to sign in", async ({ expect, open }) => {
     const page = await open(new URL(node.address).origin, "/workloads");
     await page.getByLabel("Token").fill("wrong");
