@@ -13,6 +13,9 @@ use crate::{Code, Fault, Violation, handling, manifest, to_usize};
 /// Inline data starts at a multiple of this within its frame.
 pub const INLINE_ALIGN: usize = 16;
 
+/// The number of a failure that ends its channel, and so answers every call that is open.
+pub const EVERY_CALL: u64 = 0;
+
 const REQUEST: u8 = 1;
 const REPLY: u8 = 2;
 const FAILURE: u8 = 3;

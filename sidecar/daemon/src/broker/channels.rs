@@ -183,11 +183,9 @@ impl Broker {
             }
         }
         for (channel, fault) in revoked {
-            for process in self.channels[&channel]
-                .ends()
-                .map(|end| end.process)
-                .collect::<Vec<_>>()
-            {
+            let revoked = &self.channels[&channel];
+            let relay = (revoked.info.delivery == Delivery::Isolated).then_some(ProcessId::RELAY);
+            for process in Vec::from_iter(revoked.ends().map(|end| end.process).chain(relay)) {
                 self.send(
                     process,
                     ToProcess::Revoke {

@@ -134,6 +134,7 @@ impl Node {
                 self.relay.answer(handle, Ok(segment))
             }
             (ToProcess::NoRoom { handle, no_room }, _) => self.relay.answer(handle, Err(no_room)),
+            (ToProcess::Revoke { channel, fault }, _) => self.relay.farewell(channel, fault),
             (ToProcess::Trim, _) => self.trim_relay(None),
             (ToProcess::TrimChannels { channels }, _) => self.trim_relay(Some(channels)),
             (other, _) => unreachable!("the relay has no endpoint, yet was sent {other:?}"),

@@ -17,9 +17,9 @@ use std::sync::{Arc, mpsc};
 use std::thread;
 use std::time::Duration;
 
-use memlane::Deadline;
 use memlane::transport::{BLOCK, Ending, Hub, Opening, State, TICK, cancelled};
 use memlane::trial::Schedule;
+use memlane::{Deadline, Error};
 use memlane_engine::Engine;
 use memlane_wire::control::{ChannelId, ChannelInfo, Handle, NoRoom};
 use memlane_wire::frame::Direction;
@@ -80,6 +80,7 @@ pub enum Event {
 enum Command {
     Open(Box<Route>),
     Update(ChannelId, Box<[Sender; 2]>),
+    Farewell(ChannelId, Error),
     Close(ChannelId),
     Trim(Option<BTreeSet<ChannelId>>),
     Answer(Handle, Result<OwnedFd, NoRoom>),
@@ -122,6 +123,11 @@ impl Relay {
     /// Applies changed policies to the copies that follow.
     pub fn update(&self, channel: ChannelId, caller: Sender, replica: Sender) {
         self.command(Command::Update(channel, Box::new([caller, replica])));
+    }
+
+    /// Tells a channel's client why it is about to be closed.
+    pub fn farewell(&self, channel: ChannelId, error: Error) {
+        self.command(Command::Farewell(channel, error));
     }
 
     /// Ends a channel, if the relay still has it.
@@ -187,6 +193,9 @@ fn obey(hub: &Hub<Routes>, accounts: &Arc<Accounts>, commands: &mpsc::Receiver<C
             Ok(Command::Open(route)) => open(hub, accounts, *route),
             Ok(Command::Update(channel, senders)) => {
                 hub.update(|state| state.role.update(channel, *senders))
+            }
+            Ok(Command::Farewell(channel, error)) => {
+                hub.update(|state| state.role.farewell(channel, &error))
             }
             Ok(Command::Close(channel)) => {
                 hub.update(|state| state.end(|id, _| id == channel, &Ending::Closed(cancelled())))

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use memlane::transport::{Incoming, Outbound, Parcel, cancelled};
 use memlane::{Error, ErrorKind};
 use memlane_wire::Violation;
-use memlane_wire::frame::{Direction, Signal};
+use memlane_wire::frame::{Direction, EVERY_CALL, Signal};
 use memlane_wire::limits::CALLS_IN_FLIGHT;
 
 use super::flow::{Flow, Snapshot};
@@ -62,8 +62,8 @@ pub(super) struct Route {
     pub(super) replies: Flow,
     /// What either peer did wrong.
     pub(super) violation: Option<String>,
-    /// The replica, for errors.
-    replica: String,
+    /// The error of the calls that the replica has started, should it go.
+    lost: Error,
     calls: BTreeMap<u64, Progress>,
     last_call: u64,
     /// Calls not yet forwarded, which go in order.
@@ -80,13 +80,16 @@ pub(super) struct Route {
 
 impl Route {
     pub(super) fn new(replica: String, requests: Flow, replies: Flow) -> Self {
+        let message = format!(
+            "{replica} went away before answering; the call may have run, so repeat it only if that is safe"
+        );
         Self {
             client: Leg::Opening,
             server: Leg::Opening,
             requests,
             replies,
             violation: None,
-            replica,
+            lost: Error::new(ErrorKind::PeerLost, message),
             calls: BTreeMap::new(),
             last_call: 0,
             arriving: VecDeque::new(),
@@ -179,6 +182,7 @@ impl Route {
                 self.answered(parcel.call())?;
                 self.replies.accept(parcel, None);
             }
+            Incoming::Failure(EVERY_CALL, error) => self.lost = error,
             Incoming::Failure(call, error) => {
                 self.answered(call)?;
                 self.replies.finished.insert(call, Err(error));
@@ -293,16 +297,11 @@ impl Route {
     /// The replica has gone, having started no call after `taken`.
     pub(super) fn lose_server(&mut self, taken: u64) {
         self.server = Leg::Gone;
-        let message = format!(
-            "{} went away before answering; the call may have run, so repeat it only if that is safe",
-            self.replica
-        );
-        let lost = Error::new(ErrorKind::PeerLost, message);
         for (call, progress) in std::mem::take(&mut self.calls) {
             match progress {
                 Progress::Returning => drop(self.calls.insert(call, progress)),
                 Progress::Forwarded if call <= taken => {
-                    drop(self.replies.finished.insert(call, Err(lost.clone())))
+                    drop(self.replies.finished.insert(call, Err(self.lost.clone())))
                 }
                 _ => self.client.signal(Signal::Declined, call),
             }

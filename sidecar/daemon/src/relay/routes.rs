@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Bound::{Excluded, Unbounded};
 use std::sync::{Arc, Weak};
 
+use memlane::Error;
 use memlane::transport::{Arena, Ending, Hub, Incoming, Link, Outbound, Role, State, cancelled};
 use memlane_engine::Engine;
 use memlane_wire::Violation;
@@ -86,6 +87,13 @@ impl Routes {
     pub(super) fn update(&mut self, channel: ChannelId, [caller, replica]: [Sender; 2]) {
         if let Some(route) = self.routes.get_mut(&channel) {
             (route.requests.sender, route.replies.sender) = (caller, replica);
+        }
+    }
+
+    pub(super) fn farewell(&self, channel: ChannelId, error: &Error) {
+        if let Some(client) = (self.routes.get(&channel)).and_then(|route| route.client.outbound())
+        {
+            client.farewell(error);
         }
     }
 

@@ -3,10 +3,11 @@
 use std::io::{BufRead, BufReader, Lines, Write};
 use std::process::{Child, ChildStdout, Command, Stdio};
 use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use memlane::{CallOptions, Client, ConnectOptions, Message, Request, Server};
 
-use crate::support::{PATIENCE, Sidecar};
+use crate::support::{PATIENCE, Sidecar, eventually};
 
 /// Sets answers apart from what the test harness prints.
 const ANSWER: &str = "answer: ";
@@ -58,6 +59,7 @@ impl Drop for App {
 }
 
 static KEPT: Mutex<Vec<Message>> = Mutex::new(Vec::new());
+static HANGS: AtomicBool = AtomicBool::new(false);
 
 #[test]
 #[ignore = "not a test: the others run it as a child process"]
@@ -97,6 +99,8 @@ fn run(command: &[&str], client: &mut Option<Client>) -> memlane::Result<String>
             return Ok(reply.path().delivery.name().to_owned());
         }
         ["give", mib] => drop(call("keep", vec![1; mib.parse::<usize>().unwrap() << 20])?),
+        ["hang"] => drop(call("hang", Vec::new())?),
+        ["await-hung"] => eventually("a call hangs", || HANGS.swap(false, Relaxed)),
         ["whoami"] => return Ok(call("whoami", Vec::new())?.text().unwrap().to_owned()),
         ["depth"] => return Ok(client.as_ref().unwrap().settings().depth().to_string()),
         ["forget"] => KEPT.lock().unwrap().clear(),
@@ -114,6 +118,10 @@ fn handle(request: Request) {
             message.caller().namespace,
             message.caller().workload
         )),
+        "hang" => {
+            HANGS.store(true, Relaxed);
+            std::mem::forget(responder);
+        }
         _ => {
             KEPT.lock().unwrap().push(message);
             responder.reply(String::new());

@@ -225,6 +225,25 @@ fn withdrawing_access_closes_a_shared_channel_and_frees_its_segments() {
     sidecar.await_status("/pool/usedBytes", 0);
 }
 
+/// The closed channel and the sidecar's reason race, so each delivery gets several tries.
+#[test]
+fn a_call_in_flight_fails_with_the_reason_why_its_channel_was_closed() {
+    let (sidecar, agent, mut server) = cluster();
+    sidecar.put(LOADER_POLICY, "delivery: shared");
+    let mut loader = agent.start(&sidecar, "ingest/loader");
+    for delivery in ["shared", "isolated"].repeat(15) {
+        let policy = format!("{ALLOW_LOADER}\ndelivery: {delivery}");
+        sidecar.put(DETECTOR_POLICY, &policy);
+        loader.tell("connect vision/detector");
+        std::thread::scope(|scope| {
+            let call = scope.spawn(|| loader.ask("hang"));
+            server.tell("await-hung");
+            sidecar.put(DETECTOR_POLICY, "{}");
+            assert_eq!(call.join().unwrap(), "PermissionDenied", "{delivery}");
+        });
+    }
+}
+
 #[test]
 fn a_channel_that_outlived_the_sidecar_is_checked_against_the_new_policies() {
     let (mut sidecar, agent, _server) = cluster();

@@ -136,10 +136,9 @@ fn the_servers_policy_decides_on_a_caller_whichever_node_it_comes_in_by() {
         post.expect(200, "welcome");
     }
 
-    let (mut post, _request) = (call(&nodes.here), server.receive().unwrap());
+    let (post, _request) = (call(&nodes.here), server.receive().unwrap());
     nodes.there.sidecar.put("/v1/policies/default", "{}");
-    // The channel's end and the reason for it come by different sockets, in either order.
-    assert!(matches!(post.answer().0, 403 | 502));
+    post.expect(403, "permissionDenied");
     call(&nodes.here).expect(403, "permissionDenied");
 }
 

@@ -68,7 +68,10 @@ class Route:
         # The frames hold the request.
         error.__traceback__ = None
         text = f"the handler of {self.operation!r} raised {summary}"
-        return _refuse(requests, HandlerError(f"{text}\n\n{details}" if frames else text))
+        failure = HandlerError(f"{text}\n\n{details}" if frames else text)
+        if isinstance(error, InvalidPayload):
+            return [_refuse([request], _flaw(request) or failure)[0] for request in requests]
+        return _refuse(requests, failure)
 
     def _answer(self, request: Message, result: object) -> Answer:
         try:
@@ -83,6 +86,18 @@ class Route:
             "a batch handler returns a list with one result for each"
         )
         return _refuse(requests, HandlerError(text))
+
+
+def _flaw(request: Message) -> InvalidPayload | None:
+    """Why a request from the network cannot be read, which is no failure of its handler."""
+    if request.path.delivery == "remote":
+        try:
+            _ = request.value
+        except InvalidPayload as error:
+            return error.with_traceback(None)
+        except Exception:
+            return None
+    return None
 
 
 def _refuse(requests: list[Message], error: Exception) -> list[Answer]:

@@ -2,10 +2,11 @@
 
 import asyncio
 import threading
+import time
 from collections.abc import Coroutine
 from typing import Any
 
-from memlane._errors import HandlerError
+from memlane._errors import DeadlineExceeded, HandlerError
 from memlane._native import Answer, Message
 from memlane._routes import Route
 
@@ -13,6 +14,7 @@ from memlane._routes import Route
 _CANCELLATION_INTERVAL = 0.02
 
 _CANCELLED = HandlerError("the handler was cancelled before it answered; call again")
+_LATE = DeadlineExceeded("the handler was cancelled at the call's deadline; allow a longer timeout")
 
 _Handling = Coroutine[Any, Any, Any]
 
@@ -74,7 +76,7 @@ class Tasks:
             answers = route.answers(requests, await handling)
         except BaseException as error:
             if isinstance(error, asyncio.CancelledError) and task.cancelling():
-                answers = [request._refuse(_CANCELLED) for request in requests]
+                answers = [_cancel(request) for request in requests]
             else:
                 answers = route.failures(requests, error)
         self._cancellable.pop(task, None)
@@ -94,3 +96,8 @@ class Tasks:
                 task.cancel()
         self._check = None
         self._schedule_check()
+
+
+def _cancel(request: Message) -> Answer:
+    is_late = request.deadline is not None and request.deadline <= time.monotonic()
+    return request._refuse(_LATE if is_late else _CANCELLED)

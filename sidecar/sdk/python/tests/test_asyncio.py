@@ -2,6 +2,7 @@ import asyncio
 import concurrent.futures
 import gc
 import os
+import time
 import zlib
 
 import pytest
@@ -94,3 +95,11 @@ def test_finished_loops_leave_no_descriptors(client):
         return len(os.listdir("/proc/self/fd"))
 
     assert descriptors_after(1) + 5 > descriptors_after(30)
+
+
+def test_a_handler_that_its_deadline_cancelled_has_not_failed(client, running):
+    future = client.submit("async_wait", running.gate().name, timeout=0.3)
+    # By then the server's answer is there, and is read before the clock is.
+    time.sleep(0.4)
+    with pytest.raises(memlane.DeadlineExceeded):
+        future.result()

@@ -217,6 +217,13 @@ def test_an_error_has_its_status_and_names_its_cause(server, arguments, status, 
     assert text in error["error"]
 
 
+def test_a_table_that_is_damaged_inside_fails_only_its_own_call(server):
+    whole = ipc(pa.table({"text": ["caf\xe9"]}))
+    answer = curl(server, "echo", whole.replace("\xe9".encode(), b"\xff\xff"), ARROW)
+    assert (answer.status, b"malformed Arrow" in answer.body) == (400, True), answer.body
+    assert curl(server, "echo", whole, ARROW, "-Hx-memlane-timeout: 60s").status == 200
+
+
 def test_a_mistyped_service_is_unavailable(server):
     answer = curl(server, "echo", service="nobody")
     assert (answer.status, b"default/nobody" in answer.body) == (503, True)

@@ -293,7 +293,7 @@ impl Message {
     }
 
     /// Drops the peer, for a lie that only a language binding can see, such as a type that does not
-    /// match its size. Returns the error to report.
+    /// match its size. What came over the network fails only its own call. Returns the error to report.
     #[doc(hidden)]
     pub fn reject(&self, lie: String) -> Error {
         reject(self.parcel(), Violation::new(lie))
@@ -308,6 +308,14 @@ fn reject(parcel: &Parcel, violation: Violation) -> Error {
     } else {
         &channel.server
     };
+    // The bridge only passed it on, and its channel carries other senders' calls too.
+    if channel.delivery == Delivery::Remote {
+        let message = format!(
+            "the payload from {}/{} cannot be read: {violation}; write it again, and check it there",
+            sender.namespace, sender.pod
+        );
+        return Error::new(ErrorKind::InvalidPayload, message);
+    }
     let error = dropped(sender, &violation);
     parcel.condemn(violation);
     error

@@ -48,7 +48,7 @@ impl Wishes {
 pub struct Carrier {
     context: Arc<Context>,
     node: SharedNode,
-    egress: Egress,
+    pub egress: Egress,
     nodes: Nodes,
 }
 

@@ -45,9 +45,9 @@ impl Drop for Connection {
 
 impl Connection {
     /// A request written to a connection that had already closed could not be proved unsent.
-    fn has_closed(&self) -> bool {
+    fn is_usable(&self, idle_since: Instant) -> bool {
         let mut watched = [PollFd::new(&self.socket, PollFlags::IN)];
-        poll(&mut watched, Some(&Default::default())) != Ok(0)
+        idle_since.elapsed() < IDLE && poll(&mut watched, Some(&Default::default())) == Ok(0)
     }
 }
 
@@ -71,8 +71,7 @@ impl Egress {
             let Some((mut connection, since)) = lock(&self.idle).pop() else {
                 break;
             };
-            if since.elapsed() < IDLE && !connection.has_closed() && is_ready(&mut connection).await
-            {
+            if connection.is_usable(since) && is_ready(&mut connection).await {
                 return Ok(connection);
             }
         }
@@ -85,10 +84,14 @@ impl Egress {
     /// Takes back a connection whose answer has been read to its end.
     pub fn keep(&self, connection: Connection) {
         let mut idle = lock(&self.idle);
-        idle.retain(|(_, since)| since.elapsed() < IDLE);
         if idle.len() < IDLE_CONNECTIONS {
             idle.push((connection, Instant::now()));
         }
+    }
+
+    /// Lets go of the idle connections that are too old to use, or that Envoy has closed.
+    pub fn tidy(&self) {
+        lock(&self.idle).retain(|(connection, since)| connection.is_usable(*since));
     }
 
     async fn open(&self) -> Result<Connection, Box<dyn std::error::Error + Send + Sync>> {

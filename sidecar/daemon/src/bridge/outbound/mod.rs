@@ -43,15 +43,16 @@ pub struct Outbound(mpsc::UnboundedSender<Command>);
 impl Outbound {
     /// Call it from the bridge's runtime.
     pub fn start(context: Arc<Context>, node: SharedNode, egress: PathBuf) -> io::Result<Self> {
+        let carrier = Arc::new(Carrier::new(context, node, egress));
         let role = Channels {
-            carrier: Arc::new(Carrier::new(context, node, egress)),
+            carrier: Arc::clone(&carrier),
             runtime: runtime::Handle::current(),
         };
         let hub = Arc::new(Hub::new(role).map_err(io::Error::other)?);
         let watched = Arc::downgrade(&hub);
         std::thread::Builder::new()
             .name("bridge-rings".into())
-            .spawn(move || read_rings(&watched))?;
+            .spawn(move || read_rings(&watched, &carrier))?;
         let (commands, mut received) = mpsc::unbounded_channel();
         tokio::spawn(async move {
             while let Some(command) = received.recv().await {
@@ -76,12 +77,13 @@ impl Outbound {
     }
 }
 
-fn read_rings(hub: &Weak<Hub<Channels>>) {
+fn read_rings(hub: &Weak<Hub<Channels>>, carrier: &Carrier) {
     while let Some(hub) = hub.upgrade() {
         hub.wait(Deadline::after(TICK), BLOCK, |_| None::<()>);
         // Under constant traffic this thread never sleeps, and so never reads a socket.
         hub.tend();
         give_back(&hub, false, None);
+        carrier.egress.tidy();
     }
 }
 

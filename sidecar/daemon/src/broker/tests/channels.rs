@@ -113,7 +113,7 @@ fn withdrawn_access_is_revoked_at_both_ends_and_can_be_given_back() {
         .filter(|(_, message)| matches!(message, ToProcess::Revoke { .. }));
     assert_eq!(
         revoked.map(|(to, _)| *to).collect::<Vec<_>>(),
-        [client, server]
+        [client, server, ProcessId::RELAY]
     );
     assert_eq!(rig.broker.channels().count(), 0);
 

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use memlane_wire::Violation;
 use memlane_wire::control::{ChannelId, Handle};
-use memlane_wire::frame::{Direction, Signal};
+use memlane_wire::frame::{Direction, EVERY_CALL, Signal};
 use memlane_wire::limits::CALLS_IN_FLIGHT;
 
 use super::calls::{Calls, Key, NewCall, Stage};
@@ -249,6 +249,7 @@ impl Role for Calls {
             Incoming::Message(parcel) if parcel.direction() == Direction::Reply => {
                 self.conclude(replica.answer(parcel.call())?, Ok(parcel));
             }
+            Incoming::Failure(EVERY_CALL, error) => link.end(Ending::Closed(error)),
             Incoming::Failure(number, error) => self.conclude(replica.answer(number)?, Err(error)),
             Incoming::Signal(Signal::Declined, number) => {
                 // Whatever is declined must not come back to this replica.

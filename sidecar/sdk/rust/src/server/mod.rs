@@ -296,6 +296,9 @@ impl Endpoint for Core {
                 ));
             }
             Notice::Revoke(channel, error) => {
+                if let Some(link) = state.links.iter().find(|link| link.id() == channel) {
+                    link.outbound.farewell(&error);
+                }
                 state.end(|id, _| id == channel, &Ending::Closed(error))
             }
             Notice::Tick(tidy) => {

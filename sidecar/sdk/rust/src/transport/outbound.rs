@@ -274,6 +274,17 @@ impl Outbound {
         self.publish(&mut sender);
     }
 
+    /// Tells the client why this end is about to close. The sidecar tells it too, but on another
+    /// socket, which may be read after the close.
+    pub fn farewell(&self, error: &Error) {
+        let (mut sender, frame) = (
+            lock(&self.sender),
+            frame::encode_failure(frame::EVERY_CALL, error),
+        );
+        self.push(&mut sender, &frame);
+        self.publish(&mut sender);
+    }
+
     /// Sends a signal. In a forked child, whose views are not the channel's concern, it does nothing.
     pub fn signal(&self, signal: Signal, number: u64) {
         if !self.generation.is_inherited() {
