@@ -17,7 +17,7 @@ RUST_PROGRAMS := memlane-sidecar memlane-bench-chain memlane-bench-engine memlan
 # iceoryx2 would change those features, so its benchmark is built apart.
 WITH_SDK_FEATURES := --package memlane-python \
 	$(addprefix --package ,$(filter-out memlane-bench-ipc,$(RUST_PROGRAMS)))
-SUITES := rust gpu loom dsa go python c preload web torch guest e2e install
+SUITES := rust gpu loom dsa go python soak c preload web torch guest e2e install
 LINTERS := rust go generated python web shell helm
 
 VENV := .venv/bin
@@ -203,6 +203,31 @@ else
 test-guest:
 	@.ci/cannot-run $@ "its QEMU and kernel are fetched only on x86-64 Debian"
 endif
+
+# Searching for faults; see docs/fault-testing.md
+
+SOAK := PYTHONPATH=e2e $(VENV)/python -m soak
+
+soak: sdk $(ENVOY) .tools/soak-agents
+	$(SOAK) $(SOAK_FLAGS)
+
+# One deal of every fault, and a round that the sidecars last through.
+test-soak: sdk .venv/.dev $(ENVOY) .tools/soak-agents
+	$(VENV)/pytest e2e/soak
+	$(SOAK) --seed 1 --faults 39 --calls 10000 --no-linger
+
+fuzz:
+	e2e/fuzz/run $(TARGETS)
+
+asan:
+	e2e/fuzz/check asan
+
+valgrind:
+	e2e/fuzz/check valgrind
+
+.PHONY: soak fuzz asan valgrind .tools/soak-agents
+.tools/soak-agents:
+	go build -trimpath -ldflags '-s -w' -o $@ ./e2e/soak/agents
 
 # Linting
 

@@ -13,6 +13,8 @@ mod check_dsa;
 mod connection;
 mod door;
 mod flags;
+#[cfg(any(test, feature = "fuzz"))]
+pub mod fuzz;
 mod identity;
 mod limits;
 mod listen;

@@ -47,6 +47,17 @@ async fn call(
     head: &Parts,
     intake: &mut Intake,
 ) -> Result<Message, Refusal> {
+    let call = read_head(head, is_own_user)?;
+    match call.make(context, Form::Grpc, intake).await {
+        Err(Refusal::Upload(Trouble::Long)) => {
+            let why = "the call has a second message, and only unary methods are bridged";
+            Err(Error::new(ErrorKind::UnknownOperation, why).into())
+        }
+        outcome => outcome,
+    }
+}
+
+pub fn read_head(head: &Parts, is_own_user: bool) -> Result<Call, Refusal> {
     let caller = caller::identify(&head.headers, is_own_user)?;
     let path = head.uri.path().trim_start_matches('/');
     let (declared, method) = (path.split_once('/'))
@@ -57,20 +68,13 @@ async fn call(
     };
     let pairs = (head.headers.iter()).filter(|(name, _)| is_custom(name.as_str()));
     let text = |value: &HeaderValue| String::from_utf8_lossy(value.as_bytes()).into_owned();
-    let call = Call {
+    Ok(Call {
         service: Qualified::parse(&service, &caller.namespace).map_err(Refusal::invalid)?,
         caller,
         operation: method.to_owned(),
         metadata: (pairs.map(|(name, value)| (name.to_string(), text(value)))).collect(),
         deadline: deadline(headers::single(&head.headers, "grpc-timeout")?)?,
-    };
-    match call.make(context, Form::Grpc, intake).await {
-        Err(Refusal::Upload(Trouble::Long)) => {
-            let why = "the call has a second message, and only unary methods are bridged";
-            Err(Error::new(ErrorKind::UnknownOperation, why).into())
-        }
-        outcome => outcome,
-    }
+    })
 }
 
 /// Whether a header is the application's own, and not one of HTTP, gRPC or a proxy.

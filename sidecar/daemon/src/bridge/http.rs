@@ -64,6 +64,11 @@ async fn call(
     head: &Parts,
     intake: &mut Intake,
 ) -> Result<Message, Refusal> {
+    let (call, form) = read_head(head, is_own_user)?;
+    call.make(context, form, intake).await
+}
+
+pub fn read_head(head: &Parts, is_own_user: bool) -> Result<(Call, Form), Refusal> {
     let [namespace, service, operation] = route(head).unwrap_or_default();
     let call = Call {
         caller: caller::identify(&head.headers, is_own_user)?,
@@ -73,7 +78,7 @@ async fn call(
         deadline: deadline(&head.headers)?,
     };
     let form = Form::of(headers::single(&head.headers, "content-type")?.unwrap_or_default());
-    call.make(context, form, intake).await
+    Ok((call, form))
 }
 
 fn metadata(all: &HeaderMap) -> Result<Vec<(String, String)>, Refusal> {

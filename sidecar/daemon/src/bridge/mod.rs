@@ -7,6 +7,8 @@
 
 mod caller;
 mod forms;
+#[cfg(any(test, feature = "fuzz"))]
+pub mod fuzz;
 mod grpc;
 mod guests;
 mod headers;

@@ -79,7 +79,7 @@ async fn start(context: &Context, intake: &mut Intake) -> Result<(Guest, Forward
     Ok((guest, call))
 }
 
-fn read_preamble(json: &[u8]) -> Result<(Visit, Deadline), Error> {
+pub fn read_preamble(json: &[u8]) -> Result<(Visit, Deadline), Error> {
     let preamble: Preamble = serde_json::from_slice(json).map_err(malformed)?;
     if !(VERSIONS.oldest..=VERSIONS.newest).contains(&preamble.protocol) {
         let message = format!(

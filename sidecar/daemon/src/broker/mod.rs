@@ -6,6 +6,8 @@
 mod access;
 mod channels;
 mod endpoints;
+#[cfg(any(test, feature = "fuzz"))]
+pub mod fuzz;
 mod ledger;
 mod remote;
 mod report;

@@ -10,6 +10,7 @@ use hyper::header::{CONTENT_TYPE, HeaderValue};
 use hyper::{Response, StatusCode};
 use memlane::{ArrayKind, ArrowKind, Error, ErrorKind, Message, Value};
 
+pub use self::npy::header as npy_header;
 use super::caller::Refusal;
 use super::headers;
 use super::intake::Intake;
@@ -116,7 +117,7 @@ pub fn respond(reply: &Message, only_json: bool) -> Response<Outflow> {
         Value::Arrow(_, data) => typed(ARROW_STREAM, Outflow::of([of_view(data)])),
         Value::Array(array) if !only_json && array.kind != ArrayKind::Scalar => {
             let data = of_view(&array.data);
-            if let Some(header) = npy::header(array) {
+            if let Some(header) = npy_header(array) {
                 return typed(NPY, Outflow::of([Bytes::from(header), data]));
             }
             let mut response = typed(BYTES, Outflow::of([data]));
