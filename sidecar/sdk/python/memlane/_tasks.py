@@ -2,11 +2,10 @@
 
 import asyncio
 import threading
-import time
 from collections.abc import Coroutine
 from typing import Any
 
-from memlane._errors import DeadlineExceeded, HandlerError
+from memlane._errors import HandlerError
 from memlane._native import Answer, Message
 from memlane._routes import Route
 
@@ -14,7 +13,6 @@ from memlane._routes import Route
 _CANCELLATION_INTERVAL = 0.02
 
 _CANCELLED = HandlerError("the handler was cancelled before it answered; call again")
-_LATE = DeadlineExceeded("the handler was cancelled at the call's deadline; allow a longer timeout")
 
 _Handling = Coroutine[Any, Any, Any]
 
@@ -76,7 +74,7 @@ class Tasks:
             answers = route.answers(requests, await handling)
         except BaseException as error:
             if isinstance(error, asyncio.CancelledError) and task.cancelling():
-                answers = [_cancel(request) for request in requests]
+                answers = [request._refuse(_CANCELLED) for request in requests]
             else:
                 answers = route.failures(requests, error)
         self._cancellable.pop(task, None)
@@ -96,8 +94,3 @@ class Tasks:
                 task.cancel()
         self._check = None
         self._schedule_check()
-
-
-def _cancel(request: Message) -> Answer:
-    is_late = request.deadline is not None and request.deadline <= time.monotonic()
-    return request._refuse(_LATE if is_late else _CANCELLED)

@@ -43,8 +43,6 @@ pub fn refusal(exception: &Bound<'_, PyAny>) -> PyResult<Error> {
         ErrorKind::UnknownOperation
     } else if exception.is_instance_of::<InvalidPayload>() {
         ErrorKind::InvalidPayload
-    } else if exception.is_instance_of::<DeadlineExceeded>() {
-        ErrorKind::DeadlineExceeded
     } else {
         ErrorKind::HandlerError
     };

@@ -97,8 +97,9 @@ def test_finished_loops_leave_no_descriptors(client):
     assert descriptors_after(1) + 5 > descriptors_after(30)
 
 
-def test_a_handler_that_its_deadline_cancelled_has_not_failed(client, running):
-    future = client.submit("async_wait", running.gate().name, timeout=0.3)
+@pytest.mark.parametrize("operation", ["wait", "async_wait"])
+def test_a_handler_that_stops_at_its_deadline_has_given_no_answer(client, running, operation):
+    future = client.submit(operation, running.gate().name, timeout=0.3)
     # By then the server's answer is there, and is read before the clock is.
     time.sleep(0.4)
     with pytest.raises(memlane.DeadlineExceeded):

@@ -154,7 +154,8 @@ impl Responder {
     }
 
     /// Answers the call. No private buffer is read after this returns, and it never waits for the
-    /// caller. If the reply cannot be sent, the caller gets that error in its place.
+    /// caller. If the reply cannot be sent, or the deadline has passed, the caller gets that error in
+    /// its place.
     #[inline]
     pub fn reply<'a>(self, payload: impl Into<Payload<'a>>) {
         self.reply_with(payload, CallOptions::new());
@@ -163,7 +164,9 @@ impl Responder {
     /// As [`reply`](Self::reply), with metadata or another engine.
     #[inline]
     pub fn reply_with<'a>(self, payload: impl Into<Payload<'a>>, options: CallOptions<'_>) {
-        if let Ok(duty) = self.0.get() {
+        if let Ok(duty) = self.0.get()
+            && !duty.fail_if_late()
+        {
             let payload = payload.into();
             if options.has_metadata() || !duty.reply_short(&payload) {
                 let packed = duty.pack(&payload, &options).transpose();
@@ -175,7 +178,9 @@ impl Responder {
 
     /// Fails the call with `error`, usually a `HandlerError` or an `UnknownOperation`.
     pub fn fail(self, error: &Error) {
-        if let Ok(duty) = self.0.get() {
+        if let Ok(duty) = self.0.get()
+            && !duty.fail_if_late()
+        {
             duty.discharge(Some(Err(error.clone())));
         }
     }
@@ -197,6 +202,19 @@ impl Duty {
             metadata,
             overrides,
         }
+    }
+
+    /// A handler that saw the deadline pass may have stopped early, and a busy caller would take
+    /// what it gave for an answer.
+    #[inline]
+    fn fail_if_late(&self) -> bool {
+        let is_late = self.deadline.has_passed();
+        if is_late {
+            let message =
+                "the deadline passed while the handler ran; give the call a longer timeout";
+            self.discharge(Some(Err(Error::new(ErrorKind::DeadlineExceeded, message))));
+        }
+        is_late
     }
 
     /// Answers by the short way, if the payload qualifies.
@@ -335,7 +353,7 @@ impl Duty {
 impl Drop for Duty {
     #[inline]
     fn drop(&mut self) {
-        if !self.discharged.get() {
+        if !self.discharged.get() && !self.fail_if_late() {
             let cause = if std::thread::panicking() {
                 "panicked"
             } else {
