@@ -45,6 +45,7 @@ describe("a value", () => {
       { allow: [{ namespace: "ingest", serviceAccount: "loader" }, { namespace: "batch" }] },
     ],
     ["selector", "{}", { selector: {} }],
+    ["selector", "zone!=", { selector: { matchExpressions: [{ key: "zone", operator: "NotIn", values: [""] }] } }],
     [
       "selector",
       "a.io/app=x, tier in (a, b), !old, zone!=c",
@@ -79,6 +80,19 @@ describe("a value", () => {
     ["selector", "app=a,", "not a label selector"],
   ])("%s=%s is refused", (key, text, remedy) => {
     expect(check(field(key), text).problem).toContain(remedy);
+  });
+
+  test.each([
+    ["selector", "a.io/app=x, tier in (a, b), !old, zone!=c"],
+    ["allow", "ingest/loader, batch"],
+    ["offloadThreshold", "1.5 MiB"],
+    ["polling.spinBudget", "0.5 ms"],
+    ["polling.deferFraction", "0.5 %"],
+  ])("%s=%s is refused or understood at each keystroke", (key, text) => {
+    for (let length = 1; length <= text.length; length++) {
+      const checked = check(field(key), text.slice(0, length));
+      expect(check(field(key), checked.text)).toEqual(checked);
+    }
   });
 
   test("is valid at every stop of a slider", () => {

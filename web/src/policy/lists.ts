@@ -46,7 +46,9 @@ export function showSelector({ matchLabels = {}, matchExpressions = [] }: Select
 const NAME = "[A-Za-z0-9](?:[-\\w.]{0,61}[A-Za-z0-9])?";
 const KEY = `(?:[a-z0-9][-a-z0-9.]{0,252}/)?${NAME}`;
 const EQUALITY = new RegExp(`^(${KEY}) *(==?|!=) *(${NAME})?$`);
-const MEMBERSHIP = new RegExp(`^(${KEY}) +(in|notin) *\\( *(${NAME}(?: *, *${NAME})*) *\\)$`);
+// A label's value may be empty, so `zone!=` is shown as `zone notin ()`.
+const VALUE = ` *(?:${NAME} *)?`;
+const MEMBERSHIP = new RegExp(`^(${KEY}) +(in|notin) *\\((${VALUE}(?:,${VALUE})*)\\)$`);
 const EXISTENCE = new RegExp(`^(!?) *(${KEY})$`);
 
 export function readSelector(text: string): Selector {
@@ -62,8 +64,9 @@ export function readSelector(text: string): Selector {
         throw new InvalidValue(`A pod has one value of ${key}. Write ${key} in (a,b) for either.`);
       else labels.set(key, value);
     } else if (membership) {
-      const [, key = "", operator, values = ""] = membership;
-      matchExpressions.push({ key, operator: operator === "in" ? "In" : "NotIn", values: values.split(/ *, */) });
+      const [, key = "", operator, list = ""] = membership;
+      const values = list.split(",").map((value) => value.trim());
+      matchExpressions.push({ key, operator: operator === "in" ? "In" : "NotIn", values });
     } else if (existence) {
       matchExpressions.push({ key: existence[2] ?? "", operator: existence[1] ? "DoesNotExist" : "Exists" });
     } else {
