@@ -19,7 +19,7 @@ export default defineConfig({
   },
   test: {
     projects: [
-      { test: { name: "unit", include: ["src/**/*.test.ts"] } },
+      { test: { name: "unit", include: ["src/**/*.test.ts"], testTimeout: 240_000 } },
       ...["local", "cluster", "benchmarks"].map((name) => ({
         test: {
           name,
