@@ -26,7 +26,7 @@ export const decimalBytes = scaled(1000, [" B", " KB", " MB", " GB", " TB"]);
 export const byteRate = scaled(1024, [" B/s", " KiB/s", " MiB/s", " GiB/s", " TiB/s", " PiB/s"]);
 export const count = scaled(1000, ["", "k", "M", "G"]);
 export const rate = scaled(1000, ["/s", "k/s", "M/s", "G/s"]);
-export const nanoseconds = scaled(1000, [" ns", " µs", " ms", " s"]);
+const nanoseconds = scaled(1000, [" ns", " µs", " ms", " s"]);
 export const seconds: Format = (value) => (value === 0 ? "0" : nanoseconds(value == null ? value : value * 1e9));
 export const cores: Format = (value) =>
   value == null ? MISSING : String(Number(value.toFixed(value < 0.01 ? 4 : value < 0.1 ? 3 : 2)));
