@@ -13,6 +13,9 @@ import (
 // resultsFormat is the version of `memlane bench run`'s JSON that api.BenchmarkResults follows.
 const resultsFormat = 1
 
+// mostRunItems bounds a run's memory, since an empty cell takes three bytes to store and hundreds to show.
+const mostRunItems = 10_000
+
 // Benchmarks are the stored runs, whoever asks.
 type Benchmarks interface {
 	// Runs are those of one namespace, or of all if it is empty. They may lack their results.
@@ -77,6 +80,9 @@ func (r *request) benchmark() (answer api.Benchmark, _ error) {
 	if err != nil {
 		return answer, Problemf(api.Invalid, "%v", err)
 	}
+	if hasTooManyItems(text) {
+		return answer, Problemf(api.Invalid, "this run has over %d cells, targets or notes; read it with `memlane bench report`", mostRunItems)
+	}
 	// A key of an unexpected type does not stop the decoder, so a later format still gives its number.
 	err = json.Unmarshal(text, &answer.Results)
 	if format := answer.Results.Format; format > resultsFormat {
@@ -85,4 +91,38 @@ func (r *request) benchmark() (answer api.Benchmark, _ error) {
 		return answer, Problemf(api.Invalid, "spec.results is not what `memlane bench run` writes; run the benchmark again")
 	}
 	return answer, nil
+}
+
+// hasTooManyItems counts what api.BenchmarkResults would hold, without holding it. Other faults are the decoder's to report.
+func hasTooManyItems(results []byte) bool {
+	var lists struct{ Workloads, Verdicts, Claims, Notes itemCount }
+	_ = json.Unmarshal(results, &lists)
+	if lists.Workloads+lists.Verdicts+lists.Claims+lists.Notes > mostRunItems {
+		return true
+	}
+	var cells struct{ Workloads cellCount }
+	_ = json.Unmarshal(results, &cells)
+	return cells.Workloads > mostRunItems
+}
+
+// itemCount is the length of a list. Those of a repeated key add up, as each would be decoded.
+type itemCount int
+
+func (c *itemCount) UnmarshalJSON(list []byte) error {
+	var items []struct{}
+	_ = json.Unmarshal(list, &items)
+	*c += itemCount(len(items))
+	return nil
+}
+
+// cellCount is the same for the cells of a list of workloads.
+type cellCount itemCount
+
+func (c *cellCount) UnmarshalJSON(list []byte) error {
+	var workloads []struct{ Cells itemCount }
+	_ = json.Unmarshal(list, &workloads)
+	for _, workload := range workloads {
+		*c += cellCount(workload.Cells)
+	}
+	return nil
 }

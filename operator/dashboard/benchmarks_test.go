@@ -81,3 +81,23 @@ func TestARunThatCannotBeReadSaysWhy(t *testing.T) {
 	}
 	expect(t, "the list", get[api.BenchmarkList](r, "*", "/benchmarks").Total, "6")
 }
+
+func TestARunOfCountlessItemsIsRefusedButNotOneOfManyRequests(t *testing.T) {
+	r := newRig(t)
+	half := "[{}" + strings.Repeat(",{}", 6000) + "]"
+	for name, c := range map[string]struct {
+		keys    string
+		refused bool
+	}{
+		"cells":    {`"workloads": [{"cells": HALF}, {"cells": HALF}]`, true},
+		"lists":    {`"workloads": HALF, "verdicts": HALF`, true},
+		"repeated": {`"workloads": [{"cells": HALF, "cells": HALF, "cells": []}], "workloads": []`, true},
+		"requests": {`"workloads": [{"cells": [{"repeats": [{"requests": HALF}, {"requests": HALF}]}]}]`, false},
+	} {
+		r.addRun(telemetry.Name{Namespace: "vision", Name: name}, `{"format": 1, `+strings.ReplaceAll(c.keys, "HALF", half)+"}")
+		status, body := r.ask("*", http.MethodGet, "/benchmarks/vision/"+name, "")
+		if (status != http.StatusOK) != c.refused || strings.Contains(body, "over 10000 cells") != c.refused {
+			t.Errorf("%s: %d %.200s", name, status, body)
+		}
+	}
+}
