@@ -1,8 +1,10 @@
 package telemetry
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
+	"slices"
 
 	commonpb "go.opentelemetry.io/proto/otlp/common/v1"
 	metricspb "go.opentelemetry.io/proto/otlp/metrics/v1"
@@ -46,16 +48,11 @@ func grow[T any](list *[]*T) *T {
 
 // message decodes b into a message, apart from one field, whose values it gives to take.
 func (d *decoder) message(b []byte, into proto.Message, field protowire.Number, take func([]byte) error) error {
-	return d.split(b, into, func(number protowire.Number, value []byte) (bool, error) {
-		if number != field {
-			return false, nil
-		}
-		return true, take(value)
-	})
+	return d.split(b, into, []protowire.Number{field}, func(_ protowire.Number, value []byte) error { return take(value) })
 }
 
-// split offers take each nested field, and decodes into a message the runs of fields that it leaves.
-func (d *decoder) split(b []byte, into proto.Message, take func(protowire.Number, []byte) (bool, error)) error {
+// split is message for several fields. It keeps their order, since the last of a oneof's fields counts.
+func (d *decoder) split(b []byte, into proto.Message, fields []protowire.Number, take func(protowire.Number, []byte) error) error {
 	left := 0
 	for at := 0; at < len(b); {
 		number, kind, tag := protowire.ConsumeTag(b[at:])
@@ -73,16 +70,19 @@ func (d *decoder) split(b []byte, into proto.Message, take func(protowire.Number
 		if d.parts++; d.parts > mostParts {
 			return errors.New("it has too many points and attributes")
 		}
+		if !slices.Contains(fields, number) {
+			continue
+		}
+		if left < start {
+			if err := merge.Unmarshal(b[left:start], into); err != nil {
+				return err
+			}
+		}
 		value, _ := protowire.ConsumeBytes(b[start+tag:])
-		taken, err := take(number, value)
-		if taken && err == nil && left < start {
-			err = merge.Unmarshal(b[left:start], into)
-		}
-		if err != nil {
+		if err := take(number, value); err != nil {
 			return err
-		} else if taken {
-			left = at
 		}
+		left = at
 	}
 	if left == len(b) {
 		return nil
@@ -98,25 +98,25 @@ func (d *decoder) metric(b []byte, metric *metricspb.Metric) error {
 			return d.point(b, point, 7, &point.Attributes)
 		})
 	}
-	return d.split(b, metric, func(number protowire.Number, b []byte) (bool, error) {
+	// A field that is repeated adds to the earlier one.
+	return d.split(b, metric, []protowire.Number{5, 7, 9}, func(number protowire.Number, b []byte) error {
 		switch number {
 		case 5:
-			gauge := new(metricspb.Gauge)
+			gauge := cmp.Or(metric.GetGauge(), new(metricspb.Gauge))
 			metric.Data = &metricspb.Metric_Gauge{Gauge: gauge}
-			return true, numbers(b, gauge, &gauge.DataPoints)
+			return numbers(b, gauge, &gauge.DataPoints)
 		case 7:
-			sum := new(metricspb.Sum)
+			sum := cmp.Or(metric.GetSum(), new(metricspb.Sum))
 			metric.Data = &metricspb.Metric_Sum{Sum: sum}
-			return true, numbers(b, sum, &sum.DataPoints)
-		case 9:
-			histogram := new(metricspb.Histogram)
+			return numbers(b, sum, &sum.DataPoints)
+		default:
+			histogram := cmp.Or(metric.GetHistogram(), new(metricspb.Histogram))
 			metric.Data = &metricspb.Metric_Histogram{Histogram: histogram}
-			return true, d.message(b, histogram, 1, func(b []byte) error {
+			return d.message(b, histogram, 1, func(b []byte) error {
 				point := grow(&histogram.DataPoints)
 				return d.point(b, point, 9, &point.Attributes)
 			})
 		}
-		return false, nil
 	})
 }
 

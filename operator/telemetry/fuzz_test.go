@@ -6,6 +6,7 @@ import (
 	"time"
 
 	metricspb "go.opentelemetry.io/proto/otlp/metrics/v1"
+	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/proto"
 
 	"memlane.io/memlane/operator/telemetry"
@@ -30,6 +31,18 @@ func smallExports(f *testing.F, step int) (bodies [][]byte) {
 	return bodies
 }
 
+// exportOfKinds has one metric, with an empty point under each of some of its fields.
+func exportOfKinds(fields ...protowire.Number) []byte {
+	nest := func(field protowire.Number, value []byte) []byte {
+		return protowire.AppendBytes(protowire.AppendTag(nil, field, protowire.BytesType), value)
+	}
+	var metric []byte
+	for _, field := range fields {
+		metric = append(metric, nest(field, nest(1, nil))...)
+	}
+	return nest(1, nest(2, nest(2, metric)))
+}
+
 // FuzzExport shows that Decode agrees with the generated code, and that any two exports in a row give
 // a view within the store's limits, whose figures JSON can hold.
 func FuzzExport(f *testing.F) {
@@ -37,6 +50,10 @@ func FuzzExport(f *testing.F) {
 	for i, body := range smallExports(f, 0) {
 		f.Add(body, later[i])
 	}
+	const gauge, sum, histogram, summary = 5, 7, 9, 11
+	f.Add(exportOfKinds(gauge, gauge), exportOfKinds(sum, sum))
+	f.Add(exportOfKinds(histogram, histogram), exportOfKinds(summary, sum))
+	f.Add(exportOfKinds(sum, summary), exportOfKinds(sum, summary, sum))
 	f.Fuzz(func(t *testing.T, first, second []byte) {
 		limits := telemetry.Limits{Series: 3, SeriesPerNode: 3, SeriesAlwaysPerNode: 1, Histories: 4}
 		store := telemetry.NewStore(limits)
