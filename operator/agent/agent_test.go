@@ -2,6 +2,7 @@ package agent
 
 import (
 	"os"
+	"strings"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
@@ -61,7 +62,9 @@ func TestTheAgentAndTheSidecarCanBothRestartInAnAPIOutage(t *testing.T) {
 	p := r.start().connect()
 	p.hear(`"serviceAccount":"seer"`, twoThreads)
 
+	r.mu.Lock()
 	r.items["offloadpolicies"] = []any{policy(3)}
+	r.mu.Unlock()
 	r.setAPIDown(false)
 	p.hear("settings", threeThreads)
 }
@@ -99,7 +102,10 @@ func TestAClientIsToldWhichLiveNodesHaveAReplica(t *testing.T) {
 	p.say(`{"type": "connect", "endpoint": 1, "service": "ocr"}`)
 	p.say(`{"type": "presented"}`)
 	p.hear("registered")
-	p.hear("obstacle", "only on east, west;")
+	// A process can be admitted before the agent has heard of the other nodes.
+	for !strings.Contains(p.hear("obstacle"), "only on east, west;") {
+		t.Log("the sidecar named another obstacle first")
+	}
 }
 
 func TestADeletedPodKeepsItsPolicyUntilItsSandboxIsGone(t *testing.T) {

@@ -202,18 +202,20 @@ func (p process) say(message string) {
 	p.check(err)
 }
 
-// hear expects the next message to hold each fragment.
-func (p process) hear(fragments ...string) {
+// hear expects the next message to hold each fragment, and returns it.
+func (p process) hear(fragments ...string) string {
 	p.Helper()
 	buffer := make([]byte, 1<<16)
 	p.check(p.SetReadDeadline(time.Now().Add(time.Minute)))
 	size, err := p.Read(buffer)
 	p.check(err)
+	message := string(buffer[:size])
 	for _, fragment := range fragments {
-		if message := string(buffer[:size]); !strings.Contains(message, fragment) {
+		if !strings.Contains(message, fragment) {
 			p.Fatalf("%s lacks %s", message, fragment)
 		}
 	}
+	return message
 }
 
 func (r *rig) check(err error) {
