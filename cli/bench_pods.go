@@ -140,14 +140,16 @@ func (r *clusterRun) follow(ctx context.Context, pod *corev1.Pod, take func(line
 	for failures := 0; ; {
 		// Only a log that was opened after the end is sure to be whole.
 		ended := pod.Status.Phase == corev1.PodFailed || containerOf(pod).State.Terminated != nil
+		before := taken
 		err := read()
-		if err == nil && ended {
+		// The kubelet removes the log of a pod that it has evicted.
+		if ended && (err == nil || pod.Status.Reason != "") {
 			return nil
 		}
 		if gone := r.refresh(ctx, pod); errors.Is(gone, errPodGone) {
 			return gone
 		}
-		if err == nil {
+		if err == nil || taken > before {
 			failures = 0
 		} else if failures++; failures == mostFailures {
 			return fmt.Errorf("cannot read the log of the pod %s: %w", pod.Name, err)
