@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
-	"strings"
 
 	"github.com/spf13/cobra"
 )
@@ -72,7 +71,7 @@ func (p benchPython) command(name string, args ...string) *exec.Cmd {
 // withOwnFlags is delegate for a command that has flags of its own too. run gets the other arguments.
 func withOwnFlags(use, short string, run func(benchPython, []string) error) *cobra.Command {
 	return delegate(use, short, func(cmd *cobra.Command, args []string) error {
-		own, others := splitArguments(cmd, args)
+		own, others := splitArguments(cmd.Flags(), args)
 		if err := cmd.Flags().Parse(own); err != nil {
 			return cmd.FlagErrorFunc()(cmd, err)
 		}
@@ -88,32 +87,4 @@ func withOwnFlags(use, short string, run func(benchPython, []string) error) *cob
 		}
 		return run(python, others)
 	})
-}
-
-// splitArguments parts the command's own flags, with their values, from everything else.
-func splitArguments(cmd *cobra.Command, args []string) (own, others []string) {
-	for i := 0; i < len(args); i++ {
-		if args[i] == "--" {
-			return own, append(others, args[i:]...)
-		}
-		long, isLong := strings.CutPrefix(args[i], "--")
-		name, _, hasValue := strings.Cut(long, "=")
-		flag := cmd.Flags().Lookup(name)
-		if !isLong {
-			flag = nil
-			if len(args[i]) > 1 && args[i][0] == '-' {
-				flag, hasValue = cmd.Flags().ShorthandLookup(args[i][1:2]), len(args[i]) > 2
-			}
-		}
-		if flag == nil {
-			others = append(others, args[i])
-			continue
-		}
-		own = append(own, args[i])
-		if flag.NoOptDefVal == "" && !hasValue && i+1 < len(args) {
-			i++
-			own = append(own, args[i])
-		}
-	}
-	return own, others
 }

@@ -17,7 +17,7 @@ func TestBenchRunKeepsItsOwnFlagsAndPassesOnTheRest(t *testing.T) {
 		"--scale -1 -- --cluster":                   "[] [--scale -1 -- --cluster]",
 		"all - --image":                             "[--image] [all -]",
 	} {
-		if got := fmt.Sprint(splitArguments(newBenchRunCommand(), strings.Fields(given))); got != want {
+		if got := fmt.Sprint(splitArguments(newBenchRunCommand().Flags(), strings.Fields(given))); got != want {
 			t.Errorf("%s: got %s, want %s", given, got, want)
 		}
 	}

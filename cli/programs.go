@@ -7,9 +7,11 @@ import (
 	"os/exec"
 	"os/signal"
 	"path/filepath"
+	"strings"
 	"syscall"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 )
 
 // besideCLI finds a program by its path from the directory that holds this one.
@@ -81,4 +83,32 @@ func supervise(child *exec.Cmd) error {
 		return fmt.Errorf("%s was ended by a signal: %s", filepath.Base(child.Path), status.Signal())
 	}
 	return exitError(exit.ExitCode())
+}
+
+// splitArguments parts a command's own flags, with their values, from those of the program that it runs.
+func splitArguments(flags *pflag.FlagSet, args []string) (own, others []string) {
+	for i := 0; i < len(args); i++ {
+		if args[i] == "--" {
+			return own, append(others, args[i:]...)
+		}
+		long, isLong := strings.CutPrefix(args[i], "--")
+		name, _, hasValue := strings.Cut(long, "=")
+		flag := flags.Lookup(name)
+		if !isLong {
+			flag = nil
+			if len(args[i]) > 1 && args[i][0] == '-' {
+				flag, hasValue = flags.ShorthandLookup(args[i][1:2]), len(args[i]) > 2
+			}
+		}
+		if flag == nil {
+			others = append(others, args[i])
+			continue
+		}
+		own = append(own, args[i])
+		if flag.NoOptDefVal == "" && !hasValue && i+1 < len(args) {
+			i++
+			own = append(own, args[i])
+		}
+	}
+	return own, others
 }

@@ -31,18 +31,7 @@ func readUpFlags(args []string) (*upFlags, error) {
 	f.own.StringVar(&f.policyStore, "policy-store", "", "the `FILE` that keeps edited policies for the next start (default in the state directory)")
 	f.own.StringVar(&f.tunerState, "tuner-state", "", "the `FILE` that keeps the tuner's settings and decisions (default in the state directory)")
 	var own []string
-	for i := 0; i < len(args); i++ {
-		name, _, hasValue := strings.Cut(args[i], "=")
-		switch flag := f.own.Lookup(strings.TrimPrefix(name, "--")); {
-		case flag == nil || !strings.HasPrefix(name, "--"):
-			f.sidecar = append(f.sidecar, args[i])
-		case hasValue || flag.NoOptDefVal != "" || i+1 == len(args):
-			own = append(own, args[i])
-		default:
-			own = append(own, args[i], args[i+1])
-			i++
-		}
-	}
+	own, f.sidecar = splitArguments(f.own, args)
 	if err := f.own.Parse(own); err != nil {
 		return nil, fmt.Errorf("%w; see `memlane up --help`", err)
 	}
