@@ -88,7 +88,7 @@ func TestABenchRunIsSavedStoredAndShownOnTheDashboard(t *testing.T) {
 		c.Must(c.Create(t.Context(), run))
 	}
 	browse(t, c, "benchmarks", "NAMESPACE="+ns.Name, "RUN="+name, "NODE_NAME="+c.Nodes[1],
-		"READER_ADDRESS="+openDashboardAs(t, c, reader), "STRANGER_ADDRESS="+openDashboardAs(t, c, stranger))
+		"READER_ADDRESS="+openDashboard(t, c, kubeconfigOf(t, c, reader)), "STRANGER_ADDRESS="+openDashboard(t, c, kubeconfigOf(t, c, stranger)))
 }
 
 func TestABenchRunThatIsInterruptedOrCannotStartLeavesNoPod(t *testing.T) {

@@ -3,7 +3,6 @@
 package e2e
 
 import (
-	"bufio"
 	"crypto/tls"
 	"crypto/x509"
 	"encoding/json"
@@ -11,8 +10,6 @@ import (
 	"fmt"
 	"net/http"
 	"net/url"
-	"os/exec"
-	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -20,7 +17,6 @@ import (
 
 	"google.golang.org/protobuf/proto"
 	admissionregistrationv1 "k8s.io/api/admissionregistration/v1"
-	"k8s.io/client-go/tools/clientcmd"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -89,33 +85,20 @@ func ask[T any](t *testing.T, v visitor, route api.Route, request api.Request) (
 // execKubeconfig is for a user whose credential comes from a plugin.
 func execKubeconfig(t *testing.T, c *harness.Cluster, token string) string {
 	t.Helper()
-	config, err := clientcmd.LoadFromFile(c.Kubeconfig)
-	c.Must(errors.Join(err, clientcmd.ResolveLocalPaths(config)))
 	const version = "client.authentication.k8s.io/v1"
-	config.AuthInfos[config.Contexts[config.CurrentContext].AuthInfo] = &clientcmdapi.AuthInfo{Exec: &clientcmdapi.ExecConfig{
-		APIVersion: version, InteractiveMode: clientcmdapi.NeverExecInteractiveMode, Command: "echo",
-		Args: []string{fmt.Sprintf(`{"apiVersion": %q, "kind": "ExecCredential", "status": {"token": %q}}`, version, token)},
-	}}
-	path := filepath.Join(t.TempDir(), "kubeconfig")
-	c.Must(clientcmd.WriteToFile(*config, path))
-	return path
+	return kubeconfigWith(t, c, func(user *clientcmdapi.AuthInfo) {
+		*user = clientcmdapi.AuthInfo{Exec: &clientcmdapi.ExecConfig{
+			APIVersion: version, InteractiveMode: clientcmdapi.NeverExecInteractiveMode, Command: "echo",
+			Args: []string{fmt.Sprintf(`{"apiVersion": %q, "kind": "ExecCredential", "status": {"token": %q}}`, version, token)},
+		}}
+	})
 }
 
 // throughCLI runs `memlane dashboard` until the test ends.
 func throughCLI(t *testing.T, c *harness.Cluster, kubeconfig string) visitor {
 	t.Helper()
-	cli := exec.CommandContext(t.Context(), c.Path("bin/memlane"), "dashboard", "--no-browser", "--kubeconfig", kubeconfig)
-	cli.Stderr = t.Output()
-	printed, err := cli.StdoutPipe()
-	c.Must(errors.Join(err, cli.Start()))
-	t.Cleanup(func() { _ = cli.Wait() })
-	for lines := bufio.NewScanner(printed); lines.Scan(); {
-		if origin, token, found := strings.Cut(strings.TrimSpace(lines.Text()), "/#token="); found {
-			return visitor{http.DefaultTransport, origin, "Authorization", "Bearer " + token}
-		}
-	}
-	t.Fatal("`memlane dashboard` printed no address")
-	return visitor{}
+	origin, token, _ := strings.Cut(openDashboard(t, c, kubeconfig), "/#token=")
+	return visitor{http.DefaultTransport, origin, "Authorization", "Bearer " + token}
 }
 
 func TestTheDashboardGivesEachViewerWhatRBACDoes(t *testing.T) {

@@ -13,6 +13,7 @@ import (
 	rbacv1 "k8s.io/api/rbac/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/tools/clientcmd"
+	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
 	"memlane.io/memlane/e2e/harness"
 )
@@ -35,9 +36,9 @@ func TestDashboardInChromium(t *testing.T) {
 
 	settings := []string{
 		"NAMESPACE=" + ns.Name, "NODE_NAME=" + c.Nodes[0],
-		"EDITOR_ADDRESS=" + openDashboardAs(t, c, editor),
-		"READER_ADDRESS=" + openDashboardAs(t, c, reader),
-		"STRANGER_ADDRESS=" + openDashboardAs(t, c, stranger),
+		"EDITOR_ADDRESS=" + openDashboard(t, c, kubeconfigOf(t, c, editor)),
+		"READER_ADDRESS=" + openDashboard(t, c, kubeconfigOf(t, c, reader)),
+		"STRANGER_ADDRESS=" + openDashboard(t, c, kubeconfigOf(t, c, stranger)),
 	}
 	camera.Await()
 	browse(t, c, "cluster", settings...)
@@ -75,23 +76,27 @@ func grant(t *testing.T, c *harness.Cluster, namespace, role, user string) {
 	t.Cleanup(func() { c.Run("kubectl", "delete", "clusterrolebinding", binding.Name) })
 }
 
-func kubeconfigOf(t *testing.T, c *harness.Cluster, user string) string {
+// kubeconfigWith is a copy of the tests' own, with other credentials.
+func kubeconfigWith(t *testing.T, c *harness.Cluster, change func(*clientcmdapi.AuthInfo)) string {
 	t.Helper()
 	config, err := clientcmd.LoadFromFile(c.Kubeconfig)
 	c.Must(err)
 	c.Must(clientcmd.ResolveLocalPaths(config))
-	for _, credentials := range config.AuthInfos {
-		credentials.Impersonate = user
-	}
+	change(config.AuthInfos[config.Contexts[config.CurrentContext].AuthInfo])
 	kubeconfig := filepath.Join(t.TempDir(), "kubeconfig")
 	c.Must(clientcmd.WriteToFile(*config, kubeconfig))
 	return kubeconfig
 }
 
-// openDashboardAs runs `memlane dashboard` with a user's kubeconfig until the test ends, and returns its address.
-func openDashboardAs(t *testing.T, c *harness.Cluster, user string) string {
+func kubeconfigOf(t *testing.T, c *harness.Cluster, user string) string {
 	t.Helper()
-	command := exec.CommandContext(t.Context(), c.Path("bin/memlane"), "dashboard", "--no-browser", "--kubeconfig", kubeconfigOf(t, c, user))
+	return kubeconfigWith(t, c, func(credentials *clientcmdapi.AuthInfo) { credentials.Impersonate = user })
+}
+
+// openDashboard runs `memlane dashboard` until the test ends, and returns its address.
+func openDashboard(t *testing.T, c *harness.Cluster, kubeconfig string) string {
+	t.Helper()
+	command := exec.CommandContext(t.Context(), c.Path("bin/memlane"), "dashboard", "--no-browser", "--kubeconfig", kubeconfig)
 	command.Stderr = t.Output()
 	output, err := command.StdoutPipe()
 	c.Must(err)
@@ -102,6 +107,6 @@ func openDashboardAs(t *testing.T, c *harness.Cluster, user string) string {
 			return strings.TrimSpace(lines.Text())
 		}
 	}
-	t.Fatalf("memlane dashboard printed no address for %s", user)
+	t.Fatal("`memlane dashboard` printed no address")
 	return ""
 }

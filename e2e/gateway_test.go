@@ -41,7 +41,7 @@ func gatewayAuthorities(c *harness.Cluster) string {
 }
 
 func tokenFor(c *harness.Cluster, ns *harness.Namespace, flags ...string) string {
-	return strings.TrimSpace(c.Run("kubectl", append([]string{"create", "token", "default", "--namespace", ns.Name}, flags...)...))
+	return tokenOf(c, ns.Name, "default", flags...)
 }
 
 // replica describes a pod with its own name that serves detector.
