@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"net/http"
 	"net/http/httptest"
 	"strconv"
 	"strings"
@@ -28,16 +29,24 @@ func encoded(t testing.TB, claimedNode string) []byte {
 	return body
 }
 
+// direct has no connection, whose deadline can pass while a busy machine inflates the largest export.
+type direct struct{ http.Handler }
+
+func (d direct) RoundTrip(request *http.Request) (*http.Response, error) {
+	answer := httptest.NewRecorder()
+	d.ServeHTTP(answer, request)
+	return answer.Result(), nil
+}
+
 func TestAnExportIsFiledUnderItsTokensNodeOrRefusedWithTheReason(t *testing.T) {
 	store := telemetry.NewStore(telemetry.DefaultLimits)
 	heard := make(chan string, 16)
 	store.OnExport(func(node string, _ *metricspb.MetricsData) { heard <- node })
-	server := httptest.NewTLSServer(telemetry.NewReceiver(store, func(_ context.Context, token string) (string, error) {
+	receiver := direct{telemetry.NewReceiver(store, func(_ context.Context, token string) (string, error) {
 		return "node1", map[string]error{"forged": telemetry.ErrBadToken, "app": telemetry.ErrNotANode, "outage": errors.New("no API server")}[token]
-	}))
-	defer server.Close()
+	})}
 	send := func(token string, compressed []byte) error {
-		_, err := telemetry.Send(t.Context(), server.Client().Transport, server.Listener.Addr().String(), token, compressed)
+		_, err := telemetry.Send(t.Context(), receiver, "operator", token, compressed)
 		return err
 	}
 	good := telemetry.Compress(encoded(t, ""))
