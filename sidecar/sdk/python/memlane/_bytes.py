@@ -16,7 +16,8 @@ def flat(memory: Any) -> memoryview:
             # Unlike a memoryview, this takes every type of element that holds no objects.
             return memoryview(numpy.asarray(memory).ravel("K").view("u1"))
         view = memoryview(memory)
-        if "O" in view.format:
+        # Field names stand between colons.
+        if any("O" in codes for codes in view.format.split(":")[::2]):
             raise ValueError("it holds Python objects")
         return view.cast("B") if view.nbytes else memoryview(bytearray())
     except (TypeError, ValueError) as error:

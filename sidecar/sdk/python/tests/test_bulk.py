@@ -121,6 +121,7 @@ def test_an_operation_can_be_awaited_and_keeps_its_arrays_only_while_it_runs(bul
     [
         (lambda bulk: bulk.fill(np.zeros((4, 4))[:, ::2]), "not contiguous"),
         (lambda bulk: bulk.fill(np.array([None])), "plain bytes"),
+        (lambda bulk: bulk.fill(memoryview(np.zeros(1, [("o", "O")]))), "Python objects"),
         (lambda bulk: bulk.fill("text"), "str cannot"),
         (lambda bulk: bulk.fill(b"constant"), "read-only"),
         (lambda bulk: bulk.fill(bytearray(4), 256), "not a byte"),
@@ -132,6 +133,12 @@ def test_an_operation_can_be_awaited_and_keeps_its_arrays_only_while_it_runs(bul
 def test_misuse_names_its_cause(bulk, misuse, cause):
     with pytest.raises(memlane.InvalidPayload, match=cause):
         misuse(bulk)
+
+
+def test_a_fields_name_is_not_taken_for_an_object(bulk):
+    records = np.zeros(2, [("Offset", "u1")])
+    bulk.fill(memoryview(records), 7).result()
+    assert records["Offset"].tolist() == [7, 7]
 
 
 def test_without_a_sidecar_the_error_says_how_to_start_one():
