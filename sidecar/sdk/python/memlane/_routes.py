@@ -30,13 +30,13 @@ class Route:
 
     def run(self, requests: list[Message], tasks: Tasks, traced: bool = False) -> list[Answer]:
         """The answers to `requests`; none if a task will send them."""
-        if "opentelemetry.context" in sys.modules and not traced:
-            from memlane._tracing import continuing
-
-            # A task that is started here inherits the context.
-            with continuing(requests):
-                return self.run(requests, tasks, traced=True)
         try:
+            if "opentelemetry.context" in sys.modules and not traced:
+                from memlane._tracing import continuing
+
+                # A task that is started here inherits the context.
+                with continuing(requests):
+                    return self.run(requests, tasks, traced=True)
             result = self.handler(requests[0] if self.batch is None else list(requests))
             if type(result) is CoroutineType:
                 tasks.start(self, requests, result)

@@ -2,6 +2,10 @@
 
 import json
 
+import pytest
+
+import memlane
+
 SET_UP = """
 import asyncio, json
 from opentelemetry import baggage, context, trace
@@ -59,6 +63,20 @@ def test_a_handlers_span_is_a_child_of_its_callers(rig):
     assert seen["given"]["parent"] == ["0x1", "0x2"]
     assert seen["baggage"] == {"parent": seen["own"], "baggage": {"tenant": "a"}}
     assert [seen["garbled"], seen["crowded"], *seen["outside"]] == [orphan] * 4
+
+
+def test_a_propagator_that_raises_fails_only_its_own_call(shared_rig):
+    shared_rig.start_sidecar()
+    shared_rig.start("""
+        import replica
+        from opentelemetry import propagate
+        propagate.get_global_textmap().extract = lambda *_, **__: int("unreadable")
+        replica.build(1).serve()
+    """)
+    client = shared_rig.connect()
+    with pytest.raises(memlane.HandlerError, match="unreadable"):
+        client.call("echo", metadata={"traceparent": "any"})
+    assert client.call("echo", 1).value == 1
 
 
 def test_opentelemetry_is_not_imported_for_an_application_that_does_not_use_it(shared_rig):
