@@ -8,7 +8,6 @@ import weakref
 import numpy as np
 import pytest
 from rig import MIB, PATIENCE, eventually, noise
-from test_manual import ROOT, first_example
 
 import memlane
 
@@ -223,10 +222,3 @@ def test_a_process_that_makes_no_calls_still_logs_warnings(shared_rig, kind):
         print(records.get(timeout={PATIENCE}).message)
     """)
     assert "write on or off" in warning
-
-
-@pytest.mark.parametrize(
-    ("page", "output"), [("bulk", "b'\\x01\\x01'\n67108862"), ("cache", "4194308.0")]
-)
-def test_the_manuals_example_runs(shared_rig, page, output):
-    assert shared_rig.run(first_example((ROOT / f"docs/{page}.md").read_text())) == output

@@ -8,7 +8,6 @@ import zlib
 import numpy as np
 import pytest
 from rig import MIB, PATIENCE, noise
-from test_manual import ROOT, first_example
 
 import memlane
 
@@ -158,8 +157,3 @@ def test_a_result_that_nothing_here_uses_is_not_sent(running, client):
     gate.open()
     assert call.result().value == expected
     assert client.chain_counts()["unfetched"] == 2
-
-
-def test_the_manuals_example_runs(shared_rig):
-    example = first_example((ROOT / "docs/chains.md").read_text())
-    assert shared_rig.start(example).communicate()[0] == "2.0 server\n"

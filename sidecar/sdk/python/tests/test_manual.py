@@ -10,19 +10,21 @@ import memlane
 
 ROOT = Path(__file__).parents[4]
 MANUAL = (ROOT / "docs/python.md").read_text()
+OUTPUTS = {
+    "README.md": "[1. 1. 1.]\n[2. 2. 2.]\n",
+    "docs/python.md": "(200,) shared\n",
+    "docs/chains.md": "2.0 server\n",
+    "docs/streaming.md": "(4096.0, True)\n",
+    "docs/bulk.md": "b'\\x01\\x01'\n67108862\n",
+    "docs/cache.md": "4194308.0\n",
+}
 
 
-def first_example(page):
-    return re.search(r"```python\n(.*?)```", page, re.DOTALL)[1]
-
-
-def test_the_first_example_runs(shared_rig):
-    assert shared_rig.start(first_example(MANUAL)).communicate()[0] == "(200,) shared\n"
-
-
-def test_the_readmes_example_runs(shared_rig):
-    example = first_example((ROOT / "README.md").read_text())
-    assert shared_rig.start(example).communicate()[0] == "[1. 1. 1.]\n[2. 2. 2.]\n"
+@pytest.mark.parametrize("page", OUTPUTS)
+def test_the_first_example_runs(shared_rig, page):
+    example = re.search(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)[1]
+    process = shared_rig.start(example)
+    assert (process.communicate()[0], process.returncode) == (OUTPUTS[page], 0)
 
 
 def test_every_error_is_in_the_manual():

@@ -7,7 +7,6 @@ import zlib
 import numpy as np
 import pytest
 from rig import MIB, PATIENCE, noise
-from test_manual import ROOT, first_example
 
 import memlane
 
@@ -104,8 +103,3 @@ def test_what_cannot_stream_is_refused_with_the_reason(running):
         for payload, complaint in [({}, "no 'frames'"), ({"frames": 1}, "not one buffer")]:
             with pytest.raises(memlane.HandlerError, match=complaint):
                 client.call("early", payload)
-
-
-def test_the_manuals_example_runs(shared_rig):
-    example = first_example((ROOT / "docs/streaming.md").read_text())
-    assert shared_rig.start(example).communicate()[0] == "(4096.0, True)\n"
