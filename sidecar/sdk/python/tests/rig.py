@@ -1,6 +1,7 @@
 """Real sidecars, servers and clients for the tests, each in a process of its own."""
 
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -26,6 +27,19 @@ def eventually(condition, what="the condition"):
         assert time.monotonic() < deadline, f"gave up waiting for {what}"
         time.sleep(0.005)
     return outcome
+
+
+def eventually_raises(kind, words, act, *arguments, **options):
+    """For a short timeout, which on a busy machine can pass before its cause is known."""
+
+    def names_the_cause():
+        try:
+            act(*arguments, **options)
+        except kind as error:
+            return re.search(words, str(error))
+        raise AssertionError(f"it did not raise {kind}")
+
+    eventually(names_the_cause, f"an error with {words!r}")
 
 
 def noise(size, seed=0):

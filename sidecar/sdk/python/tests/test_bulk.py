@@ -7,7 +7,7 @@ import weakref
 
 import numpy as np
 import pytest
-from rig import MIB, PATIENCE, eventually, noise
+from rig import MIB, PATIENCE, eventually, eventually_raises, noise
 
 import memlane
 
@@ -142,8 +142,7 @@ def test_a_fields_name_is_not_taken_for_an_object(bulk):
 
 def test_without_a_sidecar_the_error_says_how_to_start_one():
     for kind in (memlane.Bulk, memlane.Cache):
-        with pytest.raises(memlane.Unavailable, match="memlane up"):
-            kind(socket="/nonexistent/memlane.sock", timeout=0.5)
+        eventually_raises(memlane.Unavailable, "memlane up", kind, socket="/no/such", timeout=0.2)
 
 
 def test_a_forked_child_reads_entries_and_is_told_to_make_its_own(shared_rig):

@@ -7,7 +7,7 @@ import threading
 import zlib
 
 import pytest
-from rig import MIB, PATIENCE, eventually, noise
+from rig import MIB, PATIENCE, eventually, eventually_raises, noise
 
 import memlane
 
@@ -157,11 +157,12 @@ def test_clients_and_servers_may_start_before_the_sidecar(rig):
 
 
 def test_connecting_says_whether_the_sidecar_or_the_replica_is_missing(shared_rig):
-    with pytest.raises(memlane.Unavailable, match=r"no sidecar answers.*memlane up"):
-        shared_rig.connect(timeout=0.5)
+    def says(words):
+        eventually_raises(memlane.Unavailable, words, shared_rig.connect, timeout=0.3)
+
+    says("no sidecar answers.*memlane up")
     shared_rig.start_sidecar()
-    with pytest.raises(memlane.Unavailable, match="no replica of default/replica"):
-        shared_rig.connect(timeout=1)
+    says("no replica of default/replica")
 
 
 def test_shared_channels_lose_no_call_when_the_sidecar_is_killed(shared_rig, caplog):

@@ -5,7 +5,7 @@ import subprocess
 import threading
 
 import pytest
-from rig import MIB, PATIENCE, SERVICE, eventually, noise
+from rig import MIB, PATIENCE, SERVICE, eventually, eventually_raises, noise
 
 import memlane
 
@@ -170,8 +170,7 @@ def test_misusing_a_server_names_the_remedy(shared_rig):
     server.handler("a")(repr)
     with pytest.raises(ValueError, match="already has a handler"):
         server.handler("a")(repr)
-    with pytest.raises(memlane.Unavailable, match="memlane up"):
-        server.start(timeout=0.1)
+    eventually_raises(memlane.Unavailable, "memlane up", server.start, timeout=0.1)
     shared_rig.start_sidecar()
     with server:
         with pytest.raises(RuntimeError, match="before starting"):

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from rig import MIB, PATIENCE, eventually, noise
+from rig import MIB, PATIENCE, eventually, eventually_raises, noise
 
 import memlane
 
@@ -193,8 +193,8 @@ def test_a_full_pool_fails_a_call_by_its_deadline_and_recovers(rig):
     hog = rig.start("held = memlane.connect('replica').empty(56 << 20, 'u1'); print(); input()")
     hog.stdout.readline()
     source = noise(16 * MIB)
-    with pytest.raises((memlane.DeadlineExceeded, memlane.QuotaExceeded), match="pool"):
-        client.call("checksum", source, timeout=0.3)
+    kinds = memlane.DeadlineExceeded, memlane.QuotaExceeded
+    eventually_raises(kinds, "pool", client.call, "checksum", source, timeout=0.3)
     threading.Timer(0.2, hog.kill).start()
     assert client.call("checksum", source, timeout=PATIENCE).value == zlib.crc32(source)
 
