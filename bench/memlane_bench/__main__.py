@@ -3,7 +3,8 @@
 import argparse
 import sys
 
-from memlane.demo.processes import unwind_on_signals
+import memlane
+from memlane.demo.processes import ChildError, unwind_on_signals
 
 from . import chain, clients, prefetch
 from .apps import command as apps
@@ -48,8 +49,12 @@ def main() -> int:
             )
         )
     options = parser.parse_args()
-    with unwind_on_signals():
-        status: int = BENCHMARKS[options.benchmark].run(options)
+    try:
+        with unwind_on_signals():
+            status: int = BENCHMARKS[options.benchmark].run(options)
+    except (ChildError, memlane.Error) as error:
+        print(f"memlane bench {options.benchmark}: {error}", file=sys.stderr)
+        return 1
     return status
 
 
