@@ -26,9 +26,7 @@ _THESIS = {
     "already in fast memory": 1.41,
 }
 
-
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    rows.add_arguments(parser)
+add_arguments = rows.add_arguments
 
 
 def run(options: argparse.Namespace) -> int:

@@ -58,4 +58,4 @@ def test_each_target_can_be_met_and_missed():
 def test_an_unknown_workload_is_refused_with_the_known_ones():
     result = bench("--workloads", "chatty,chaty")
     assert result.returncode == 2
-    assert "'chaty' is not a workload; use any of chatty, frames" in result.stderr
+    assert "'chaty' is not one of chatty, frames" in result.stderr

@@ -7,6 +7,7 @@ import sys
 from memlane.demo.processes import ChildError
 
 from .. import rows
+from ..arguments import list_of, one_of
 from ..rows import Row, Target
 from . import measure
 from .rig import Rig, open_rig
@@ -26,8 +27,8 @@ Findings = tuple[list[Row], list[str]]
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--workloads",
-        type=_workloads,
-        default=list(WORKLOADS.values()),
+        type=list_of(one_of(WORKLOADS)),
+        default=list(WORKLOADS),
         metavar="NAMES",
         help=f"any of {', '.join(WORKLOADS)}, with commas (default: all)",
     )
@@ -38,7 +39,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> int:
     figures: list[Row] = []
     notes: list[str] = []
-    for workload in options.workloads:
+    for workload in (WORKLOADS[name] for name in options.workloads):
         print(f"{workload.name}: tuning for {workload.objective}", file=sys.stderr)
         size = min(workload.request_bytes, max(8192, int(workload.request_bytes * options.scale)))
         try:
@@ -108,11 +109,3 @@ def _narrate(workload: Workload, tuned: measure.Tuned) -> list[str]:
 
 def _describe(settings: Settings) -> str:
     return " ".join(f"{key}={value}" for key, value in settings.items()) or "the defaults"
-
-
-def _workloads(text: str) -> list[Workload]:
-    names = dict.fromkeys(name.strip() for name in text.split(","))
-    if unknown := [name for name in names if name not in WORKLOADS]:
-        message = f"{unknown[0]!r} is not a workload; use any of {', '.join(WORKLOADS)}"
-        raise argparse.ArgumentTypeError(message)
-    return [WORKLOADS[name] for name in names]
