@@ -6,6 +6,7 @@ import re
 import socket
 import subprocess
 import sys
+import tempfile
 import time
 import urllib.request
 from collections import defaultdict
@@ -14,6 +15,9 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import pytest
+import yaml
+
+from memlane._local import Node
 
 ROOT = Path(__file__).parents[2]
 MONITORING = ROOT / "charts/memlane/monitoring"
@@ -49,10 +53,14 @@ def dashboard_queries():
             yield values[1], [values[2]]
 
 
+def alerts():
+    groups = yaml.safe_load((MONITORING / "alerts.yaml").read_text())["groups"]
+    return [rule for group in groups for rule in group["rules"]]
+
+
 def alert_queries():
-    for rule in (MONITORING / "alerts.yaml").read_text().split("- alert:")[1:]:
-        expression = rule.partition("expr:")[2].partition("\n        for:")[0]
-        yield expression, re.findall(r"\$labels\.(\w+)", rule)
+    for rule in alerts():
+        yield rule["expr"], re.findall(r"\$labels\.(\w+)", str(rule["annotations"]))
 
 
 def needs(query, shown):
@@ -73,8 +81,8 @@ def promtool(*arguments):
 def test_each_alert_fires_when_it_should_and_only_then():
     cases = Path(__file__).with_name("alerts_test.yaml")
     promtool("test", "rules", cases)
-    alerts = re.findall(r"- alert: (\w+)", (MONITORING / "alerts.yaml").read_text())
-    assert alerts == re.findall(r'alertname="(\w+)"', cases.read_text())
+    tested = re.findall(r'alertname="(\w+)"', cases.read_text())
+    assert [rule["alert"] for rule in alerts()] == tested
 
 
 def test_the_dashboards_queries_parse(tmp_path):
@@ -88,69 +96,38 @@ def test_the_dashboards_queries_parse(tmp_path):
 
 
 @pytest.fixture
-def directory(tmp_path_factory):
-    """Short enough for a socket's path."""
-    return tmp_path_factory.mktemp("s")
-
-
-@pytest.fixture
-def metrics_address(directory):
+def node():
     """A sidecar with a model of DSA, a collector that refuses, traffic and a trial."""
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        address = f"127.0.0.1:{free.getsockname()[1]}"
-    with ExitStack() as stack:
-
-        def start(command, **environment):
-            process = subprocess.Popen(
-                command, stdout=subprocess.PIPE, env=os.environ | environment
-            )
-            stack.enter_context(process)
-            stack.callback(process.terminate)
-            return process
-
-        collector = stack.enter_context(socket.socket())
-        collector.bind(("127.0.0.1", 0))
-        command = [ROOT / "bin/memlane-sidecar", "--calibration=off", "--prometheus", address]
-        sidecar = start(
-            [*command, "--socket", directory / "app.sock"],
-            MEMLANE_DSA_MODEL="on",
-            OTEL_EXPORTER_OTLP_ENDPOINT=f"http://127.0.0.1:{collector.getsockname()[1]}",
-        )
-        assert sidecar.stdout.readline().startswith(b"ready")
-        start_trial(directory / "admin.sock")
-        start(
-            [sys.executable, "-c", TRAFFIC],
-            MEMLANE_SOCKET=str(directory / "app.sock"),
-            MEMLANE_WORKLOAD="source",
-        )
-        yield address
-
-
-def start_trial(admin_socket):
     expiry = (datetime.now(UTC) + timedelta(minutes=10)).strftime("%FT%TZ")
     trial = {"id": "t", "candidate": {"copyThreads": 1}, "share": 0.5, "expiresAt": expiry}
-    body = json.dumps(
-        {"workloads": [{"namespace": "default", "workload": "source", "trial": trial}]}
-    )
-    with socket.socket(socket.AF_UNIX) as connection:
-        connection.connect(str(admin_socket))
-        head = f"PUT /v1/tuning HTTP/1.1\r\nHost: sidecar\r\nContent-Length: {len(body)}\r\n\r\n"
-        connection.sendall((head + body).encode())
-        assert b" 200 " in connection.recv(4096)
+    tuning = {"workloads": [{"namespace": "default", "workload": "source", "trial": trial}]}
+    with ExitStack() as stack:
+        collector = stack.enter_context(socket.socket())
+        collector.bind(("127.0.0.1", 0))
+        flags = ["--calibration=off", "--prometheus=127.0.0.1:0"]
+        variables = {
+            "MEMLANE_DSA_MODEL": "on",
+            "OTEL_EXPORTER_OTLP_ENDPOINT": f"http://127.0.0.1:{collector.getsockname()[1]}",
+        }
+        node = stack.enter_context(Node(tempfile.mkdtemp(dir="/tmp"), None, flags, variables))
+        assert node._ask("PUT", "/v1/tuning", json.dumps(tuning)) == []
+        caller = os.environ | {"MEMLANE_SOCKET": node.socket, "MEMLANE_WORKLOAD": "source"}
+        traffic = stack.enter_context(subprocess.Popen([sys.executable, "-c", TRAFFIC], env=caller))
+        stack.callback(traffic.terminate)
+        yield node
 
 
-def scrape(address):
+def scrape(node):
     direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-    with direct.open(f"http://{address}/metrics") as response:
+    with direct.open(f"http://{node.status()['telemetry']['prometheus']}/metrics") as response:
         return response.read().decode().splitlines()
 
 
-def test_each_dsa_queues_metrics_agree_with_its_status(metrics_address, directory):
+def test_each_dsa_queues_metrics_agree_with_its_status(node):
     def expected():
-        command = [ROOT / "bin/memlane", "status", "-o", "json", "--socket", directory / "app.sock"]
         return {
             f'memlane_dsa_queue_{name}{{memlane_dsa_queue="{queue["name"]}"}} {value}'
-            for queue in json.loads(subprocess.check_output(command))["engine"]["dsa"]["queues"]
+            for queue in node.status()["engine"]["dsa"]["queues"]
             for name, value in {
                 "healthy": int(queue["state"] == "healthy"),
                 "capacity": queue["limits"]["depth"],
@@ -163,7 +140,7 @@ def test_each_dsa_queues_metrics_agree_with_its_status(metrics_address, director
     deadline = time.monotonic() + 60
     while True:
         wanted = expected()
-        exported = {line for line in scrape(metrics_address) if line.startswith("memlane_dsa_")}
+        exported = {line for line in scrape(node) if line.startswith("memlane_dsa_")}
         if (wanted and exported == wanted) or time.monotonic() > deadline:
             break
         time.sleep(0.2)
@@ -171,13 +148,13 @@ def test_each_dsa_queues_metrics_agree_with_its_status(metrics_address, director
     assert exported == wanted
 
 
-def test_a_sidecar_exports_every_metric_and_label_that_is_used(metrics_address):
+def test_a_sidecar_exports_every_metric_and_label_that_is_used(node):
     wanted = [need for query in (*dashboard_queries(), *alert_queries()) for need in needs(*query)]
     assert len({metric for metric, _ in wanted}) > 20
     deadline = time.monotonic() + 60
     while True:
         exported = defaultdict(set)
-        for line in scrape(metrics_address):
+        for line in scrape(node):
             if series := METRIC.match(line):
                 exported[series[1]].update(re.findall(r'(\w+)="', series[2] or ""))
         missing = [(m, need) for m, need in wanted if m not in exported or need - exported[m]]
