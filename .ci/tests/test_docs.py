@@ -59,7 +59,7 @@ def test_commands_in_examples_have_their_flags():
         assert set(re.findall(r" (--?[a-z][\w-]*)", line)) <= takes[command], line
 
 
-def test_chart_values_in_examples_exist():
+def test_chart_values_in_examples_and_in_prose_exist():
     def keys(tree, path):
         for key, inner in tree.items() if isinstance(tree, dict) else ():
             yield from [f"{path}.{key}", *keys(inner, f"{path}.{key}")]
@@ -67,6 +67,10 @@ def test_chart_values_in_examples_exist():
     values = {fact.name for fact in INTERFACES["chart"](ROOT)}
     known = re.compile("|".join(re.escape(value).replace(r"\*", "[^.]+") for value in values))
     flags = re.findall(r"--set '?([\w.\[\]]+)=", "".join(PAGES.values()))
+    named = r"`((?:node|gateway|operator|dashboard|telemetry)\.(?!json`)[\w.]+)[=`]"
+    flags += re.findall(named, prose("".join(PAGES.values())))
+    # The chart takes any resource under requests and limits.
+    flags = [re.sub(r"(\.requests|\.limits)\..*", r"\1", flag) for flag in flags]
     used = ["values." + re.sub(r"\[\d+]", "[]", flag) for flag in flags]
     for listing in listings("yaml"):
         tree = next(yaml.safe_load_all(listing))
