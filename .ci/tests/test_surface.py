@@ -4,7 +4,7 @@ import shutil
 from functools import cache
 
 import pytest
-from surface import INTERFACES, ROOT, commands, facts
+from surface import INTERFACES, RECORDED, ROOT, commands, facts
 
 import memlane
 
@@ -18,6 +18,13 @@ SOURCES = [
 @cache
 def today(interface):
     return set(INTERFACES[interface](ROOT))
+
+
+@pytest.mark.parametrize("interface", INTERFACES)
+def test_what_was_recorded_still_holds(interface):
+    recorded = facts.load(RECORDED / f"{interface}.txt")
+    assert recorded
+    assert facts.breaks(recorded, today(interface)) == []
 
 
 @pytest.fixture(scope="module")
