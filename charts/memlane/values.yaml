@@ -16,6 +16,8 @@ node:
     hugepages: 0
     # When the hugepages run out: false goes on with ordinary pages, true makes senders wait.
     hugepagesOnly: false
+    # How much a namespace may hold of what others leave, and a pod of its namespace's part.
+    sharePercent: 80
   # How many containers on a node can use memlane without a DSA queue.
   slots: 110
 

@@ -12,7 +12,7 @@ tests:
       - {series: 'memlane_pool_limit_bytes{instance="bad"}', values: 100+0x60}
       - {series: 'memlane_pool_limit_bytes{instance="good"}', values: 100+0x60}
       - {series: 'memlane_pool_usage_bytes{instance="bad", memlane_pool_state="live"}', values: 60+0x60}
-      - {series: 'memlane_pool_usage_bytes{instance="bad", memlane_pool_state="retired"}', values: 35+0x60}
+      - {series: 'memlane_pool_usage_bytes{instance="bad", memlane_pool_state="retired"}', values: 18+0x60}
       - {series: 'memlane_pool_usage_bytes{instance="good", memlane_pool_state="live"}', values: 60+0x60}
       - {series: 'memlane_copy_fallbacks_total{memlane_workload="bad", memlane_fallback_reason="dsa-busy"}', values: 0+600x60}
       - {series: 'memlane_copy_fallbacks_total{memlane_workload="good", memlane_fallback_reason="strided"}', values: 0+600x60}

@@ -83,6 +83,15 @@ func TestTheSidecarsResourcesCoverItsPool(t *testing.T) {
 	}
 }
 
+func TestAGroupCanHaveItsOwnShare(t *testing.T) {
+	pods := nodePods(t, "--set", "nodeGroups.own.nodeLabel=team=one,nodeGroups.own.pool.sharePercent=100")
+	for name, want := range map[string]string{"memlane-node": "--share=80", "memlane-node-own": "--share=100"} {
+		if args := pods[name].Containers[0].Args; !slices.Contains(args, want) {
+			t.Errorf("%s has %q, without %s", name, args, want)
+		}
+	}
+}
+
 func TestEveryNodeBelongsToExactlyOneGroup(t *testing.T) {
 	pods := nodePods(t, "--values", "../memlane/values-dsa.yaml", "--set", "nodeGroups.large.nodeLabel=size=large")
 	for nodeLabels, want := range map[string]string{

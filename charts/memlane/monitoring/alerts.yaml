@@ -24,8 +24,9 @@ groups:
             A pod of {{ $labels.memlane_namespace }}/{{ $labels.memlane_workload }} uses {{ $value | humanizePercentage }}
             of its quota, and calls wait when it is full. Raise memory.quota in its policy, or drop replies sooner.
 
+      # A namespace alone can hold 80% of the pool.
       - alert: MemlanePoolNearlyFull
-        expr: sum by (instance) (memlane_pool_usage_bytes) / sum by (instance) (memlane_pool_limit_bytes) > 0.9
+        expr: sum by (instance) (memlane_pool_usage_bytes) / sum by (instance) (memlane_pool_limit_bytes) > 0.75
         for: 15m
         labels: {severity: warning}
         annotations:

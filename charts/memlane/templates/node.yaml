@@ -59,6 +59,7 @@ spec:
             - --state-dir=/var/lib/memlane-sidecar
             - --memory={{ int64 .pool.size }}
             - --hugepages={{ if .pool.hugepagesOnly }}required{{ else if .pool.hugepages }}auto{{ else }}off{{ end }}
+            - --share={{ int .pool.sharePercent }}
             - --log={{ .logLevel }}
             {{- if $.Values.telemetry.prometheus.enabled }}
             - "--prometheus=[::]:{{ int $.Values.telemetry.prometheus.port }}"
