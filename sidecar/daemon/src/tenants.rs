@@ -38,7 +38,8 @@ impl Tenants {
         // One that has gone is remembered until it has paid, or reconnecting would clear its debt.
         let now = Instant::now();
         tenants.retain(|_, tenant| {
-            Arc::strong_count(tenant) > 1 || *lock(&tenant.set_up.paid_until) > now
+            let owes = |meter: &Meter| *lock(&meter.paid_until) > now;
+            Arc::strong_count(tenant) > 1 || owes(&tenant.set_up) || owes(&tenant.on_behalf)
         });
         let tenant = Arc::new(Tenant {
             set_up: Meter::new(SET_UP_BURST),

@@ -57,9 +57,10 @@ impl Line {
 
     #[inline]
     fn count(&mut self, before: usize, after: usize) {
-        self.load = self.load + after - before;
+        let old_load = self.load;
+        self.load = old_load + after - before;
         // Far above the ceiling, no client would hear anything new.
-        if before != after && self.load < 2 * LOAD_CEILING {
+        if before != after && old_load.min(self.load) < 2 * LOAD_CEILING {
             self.untold = usize::MAX;
         }
     }
