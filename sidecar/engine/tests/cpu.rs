@@ -63,10 +63,9 @@ fn submit(
 
 fn conforms(kernel: Kernel, seed: u64, operations: usize) {
     if !Kernel::supported().any(|supported| supported == kernel) {
-        eprintln!(
-            "SKIPPED: the {} kernel, which this processor lacks",
-            kernel.name()
-        );
+        // `eprintln!` would be captured, and never shown.
+        let message = format!("cannot run the {} kernel: needs hardware\n", kernel.name());
+        std::io::Write::write_all(&mut std::io::stderr(), message.as_bytes()).unwrap();
         return;
     }
     let engine = Engine::new(Config {

@@ -107,8 +107,14 @@ fn a_trial_that_nobody_ends_expires() {
     each_delivery_with(&SCRAPED, "", |rig| {
         let (_serving, client) = (rig.serve(), rig.connect());
         let lasting = Duration::from_millis(300);
-        let trial = trial(&json!({"copyThreads": 3}), lasting);
-        tune(rig, &json!({"copyThreads": 2}), &trial);
+        eventually("the trial has begun", || {
+            let trial = trial(&json!({"copyThreads": 3}), lasting);
+            tune(rig, &json!({"copyThreads": 2}), &trial);
+            (0..40).any(|_| {
+                std::thread::sleep(Duration::from_millis(5));
+                client.settings().copy_threads == Some(3)
+            })
+        });
         std::thread::sleep(lasting);
 
         // Ten slices in a row cannot all be the control's while the trial runs.

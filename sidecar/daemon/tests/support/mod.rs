@@ -29,7 +29,8 @@ pub fn eventually(what: &str, mut check: impl FnMut() -> bool) {
 pub fn cannot_run(why: &str) {
     let thread = std::thread::current();
     let message = format!("cannot run {}: {why}", thread.name().unwrap_or("a test"));
-    assert!(std::env::var_os("CI").is_none(), "{message}");
+    let is_ci = std::env::var("CI").is_ok_and(|value| value == "true");
+    assert!(!is_ci, "{message}");
     // `eprintln!` would be captured, and never shown.
     let _ = writeln!(std::io::stderr(), "{message}");
 }
