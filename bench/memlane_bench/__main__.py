@@ -44,6 +44,8 @@ def main() -> int:
                 name,
                 help=benchmark.DESCRIPTION,
                 description=benchmark.DESCRIPTION,
+                # The CLI reads some flags itself, and knows only their whole names.
+                allow_abbrev=False,
                 epilog=benchmark.EXAMPLES,
                 formatter_class=argparse.RawDescriptionHelpFormatter,
             )
