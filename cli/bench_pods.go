@@ -130,7 +130,8 @@ func (r *clusterRun) follow(ctx context.Context, pod *corev1.Pod, take func(line
 				return nil
 			} else if err != nil {
 				return err
-			} else if number > taken {
+			}
+			if number > taken {
 				taken = number
 				take(strings.TrimSuffix(line, "\n"))
 			}

@@ -65,7 +65,8 @@ func FuzzExport(f *testing.F) {
 				t.Fatalf("Decode says %v, and the generated code %v", err, generated)
 			} else if err != nil {
 				return
-			} else if !proto.Equal(got, &want) {
+			}
+			if !proto.Equal(got, &want) {
 				t.Fatalf("Decode gives\n%v\nand the generated code\n%v", got, &want)
 			}
 			store.Add("node", got, at(step))

@@ -43,8 +43,7 @@ func (s *step) search() {
 	if current := s.model().effect(s.Settings); !slices.Contains(s.Search.Tried, current) {
 		s.Search.Tried = append(s.Search.Tried, current)
 	}
-	fresh, postponed := s.untried()
-	if queue := append(fresh, postponed...); len(queue) > 0 {
+	if queue := slices.Concat(s.untried()); len(queue) > 0 {
 		s.startTrial(queue[0])
 	} else {
 		s.rest()
