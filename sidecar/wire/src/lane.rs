@@ -92,6 +92,14 @@ impl Memory for Lane {
         };
     }
 
+    #[cfg(target_arch = "x86_64")]
+    #[inline]
+    fn will_read(&self, offset: usize) {
+        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+        // SAFETY: every x86-64 has the instruction, and it never faults.
+        unsafe { _mm_prefetch::<_MM_HINT_T0>(self.bytes_at(offset, 0).cast()) };
+    }
+
     #[inline]
     fn read(&self, offset: usize, into: &mut [u8]) {
         // SAFETY: `bytes_at` checked the range. A peer that writes meanwhile garbles only the copy,

@@ -107,6 +107,8 @@ pub trait Memory {
     fn write(&self, offset: usize, bytes: &[u8]);
     /// Copies out of the ring; the range does not wrap.
     fn read(&self, offset: usize, into: &mut [u8]);
+    /// Starts to fetch the cache line at `offset`.
+    fn will_read(&self, _offset: usize) {}
 }
 
 #[inline]
@@ -288,5 +290,13 @@ pub fn armed() {
 /// can spin on it while others use the channel.
 #[inline]
 pub fn has_records<M: Memory>(own: &M, peer: &M) -> bool {
-    peer.header().tail.0.load(Relaxed) != own.header().head.0.load(Relaxed)
+    let head = own.header().head.0.load(Relaxed);
+    let published = peer.header().tail.0.load(Relaxed) != head;
+    if published {
+        // A short record's two lines then travel while the caller takes its lock.
+        for line in [0, ALIGN] {
+            peer.will_read((to_usize(head) % M::CAPACITY + line) % M::CAPACITY);
+        }
+    }
+    published
 }
