@@ -17,6 +17,8 @@ RUST_PROGRAMS := memlane-sidecar memlane-bench-chain memlane-bench-engine memlan
 # iceoryx2 would change those features, so its benchmark is built apart.
 WITH_SDK_FEATURES := --package memlane-python \
 	$(addprefix --package ,$(filter-out memlane-bench-ipc,$(RUST_PROGRAMS)))
+# The Python SDK's tests are in Python, as are those of the benchmark that links iceoryx2.
+TESTED_CRATES := --workspace --exclude memlane-python --exclude memlane-bench-ipc
 SUITES := rust gpu loom dsa go python soak c preload web torch guest e2e install
 LINTERS := rust go generated python web shell helm
 
@@ -120,7 +122,7 @@ test:
 	@.ci/each $(SUITES:%=test-%)
 
 test-rust:
-	cargo test --locked --workspace --no-fail-fast --exclude memlane-bench-ipc
+	cargo test --locked $(TESTED_CRATES) --no-fail-fast
 
 # The flag changes every crate's fingerprint, so a shared directory would be rebuilt each time.
 test-loom:
@@ -138,7 +140,7 @@ ifneq ($(shell command -v micromamba),)
 test-gpu: $(POCL)/.done
 	MEMLANE_OPENCL_LIBRARY="$(CURDIR)/$(POCL)/lib/libOpenCL.so.1" OCL_ICD_VENDORS="$(CURDIR)/$(POCL)/etc/OpenCL/vendors" \
 		POCL_CACHE_DIR="$(CURDIR)/$(POCL)/cache" \
-		cargo test --locked --workspace --exclude memlane-bench-ipc --lib gpu::tests::pocl -- --ignored
+		cargo test --locked $(TESTED_CRATES) --lib gpu::tests::pocl -- --ignored
 else
 test-gpu:
 	@.ci/cannot-run $@ "micromamba, which installs PoCL, is not on PATH"
@@ -173,7 +175,7 @@ endif
 # These are test-rust's packages, so that nothing is compiled twice.
 ifneq ($(shell command -v micromamba),)
 test-c: sdk .venv/.dev $(C_TOOLS)/.done
-	cargo build --locked --workspace --exclude memlane-bench-ipc --lib --example tensor-peer
+	cargo build --locked $(TESTED_CRATES) --lib --example tensor-peer
 	MEMLANE_C_BUILD=$(CARGO_TARGET_DIR)/debug $(VENV)/pytest sidecar/sdk/c/tests
 
 test-preload: build .venv/.dev $(OLD_GLIBC)/.done $(MUSL)/.done
