@@ -160,6 +160,8 @@ def test_connecting_says_whether_the_sidecar_or_the_replica_is_missing(shared_ri
     def says(words):
         eventually_raises(memlane.Unavailable, words, shared_rig.connect, timeout=0.3)
 
+    with pytest.raises(memlane.Unavailable, match="no sidecar"):
+        shared_rig.connect(timeout=1e-6)
     says("no sidecar answers.*memlane up")
     shared_rig.start_sidecar()
     says("no replica of default/replica")

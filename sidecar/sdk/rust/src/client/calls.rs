@@ -162,10 +162,16 @@ impl Calls {
 
     pub(super) fn unavailable(&self) -> Error {
         self.obstacle.clone().unwrap_or_else(|| {
-            let message = format!(
-                "no replica of {} is running on this node; start one, or look for its name in `memlane status`",
-                self.service
-            );
+            let service = &self.service;
+            let message = if self.registered {
+                format!(
+                    "no replica of {service} is running on this node; start one, or look for its name in `memlane status`"
+                )
+            } else {
+                format!(
+                    "no sidecar has answered for {service} yet; allow more time, or check `memlane status`"
+                )
+            };
             Error::new(ErrorKind::Unavailable, message)
         })
     }
