@@ -10,10 +10,13 @@ import (
 	metricspb "go.opentelemetry.io/proto/otlp/metrics/v1"
 	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/reflect/protoreflect"
 )
 
 // mostParts bounds an export's memory, since an empty message takes two bytes to send and a hundred to hold.
 const mostParts = 1 << 21
+
+var errTooManyParts = errors.New("it has too many points and attributes")
 
 // Decode reads an ExportMetricsServiceRequest, which OTLP keeps the same on the wire as MetricsData.
 //
@@ -38,8 +41,6 @@ type decoder struct {
 	attributes map[string]*commonpb.KeyValue
 	parts      int
 }
-
-var merge = proto.UnmarshalOptions{Merge: true, DiscardUnknown: true}
 
 func grow[T any](list *[]*T) *T {
 	*list = append(*list, new(T))
@@ -67,14 +68,14 @@ func (d *decoder) split(b []byte, into proto.Message, fields []protowire.Number,
 		if at += tag + length; kind != protowire.BytesType {
 			continue
 		}
-		if d.parts++; d.parts > mostParts {
-			return errors.New("it has too many points and attributes")
-		}
 		if !slices.Contains(fields, number) {
 			continue
 		}
+		if d.parts++; d.parts > mostParts {
+			return errTooManyParts
+		}
 		if left < start {
-			if err := merge.Unmarshal(b[left:start], into); err != nil {
+			if err := d.merge(b[left:start], into); err != nil {
 				return err
 			}
 		}
@@ -87,7 +88,39 @@ func (d *decoder) split(b []byte, into proto.Message, fields []protowire.Number,
 	if left == len(b) {
 		return nil
 	}
-	return merge.Unmarshal(b[left:], into)
+	return d.merge(b[left:], into)
+}
+
+// merge has the generated code decode b, unless that would take the export past mostParts.
+func (d *decoder) merge(b []byte, into proto.Message) error {
+	if err := d.count(b, into.ProtoReflect().Descriptor(), 0); err != nil {
+		return err
+	}
+	return proto.UnmarshalOptions{Merge: true, DiscardUnknown: true}.Unmarshal(b, into)
+}
+
+// count adds up the strings and messages in b at every depth. Damage is for the generated code to report.
+func (d *decoder) count(b []byte, shape protoreflect.MessageDescriptor, depth int) error {
+	for len(b) > 0 && depth <= protowire.DefaultRecursionLimit {
+		number, kind, length := protowire.ConsumeField(b)
+		if length < 0 {
+			break
+		}
+		if kind == protowire.BytesType {
+			if d.parts++; d.parts > mostParts {
+				return errTooManyParts
+			}
+			if field := shape.Fields().ByNumber(number); field != nil && field.Message() != nil {
+				_, _, tag := protowire.ConsumeTag(b)
+				value, _ := protowire.ConsumeBytes(b[tag:])
+				if err := d.count(value, field.Message(), depth+1); err != nil {
+					return err
+				}
+			}
+		}
+		b = b[length:]
+	}
+	return nil
 }
 
 // The field numbers here are those of OTLP's metrics.proto.
@@ -127,7 +160,7 @@ func (d *decoder) point(b []byte, point proto.Message, field protowire.Number, a
 		attribute := d.attributes[string(b)]
 		if attribute == nil {
 			attribute = new(commonpb.KeyValue)
-			d.attributes[string(b)], err = attribute, merge.Unmarshal(b, attribute)
+			d.attributes[string(b)], err = attribute, d.merge(b, attribute)
 		}
 		*attributes = append(*attributes, attribute)
 		return err

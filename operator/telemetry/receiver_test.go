@@ -98,9 +98,23 @@ func TestALargeClusterIsToldToReportLessOftenAndGoesStaleLater(t *testing.T) {
 }
 
 func TestAnExportOfCountlessEmptyMessagesIsRefused(t *testing.T) {
-	empty := protowire.AppendBytes(protowire.AppendTag(nil, 1, protowire.BytesType), nil)
-	if _, err := telemetry.Decode(bytes.Repeat(empty, 3<<20)); err == nil {
-		t.Error("it was decoded")
+	within := func(field protowire.Number, b []byte) []byte {
+		return protowire.AppendBytes(protowire.AppendTag(nil, field, protowire.BytesType), b)
+	}
+	// The numbers of the fields that lead to them, innermost first.
+	for place, path := range map[string][]protowire.Number{
+		"resources":                 {},
+		"a resource's attributes":   {1, 1},
+		"a summary's points":        {11, 2, 2, 1},
+		"the items of an attribute": {5, 2, 7, 1, 5, 2, 2, 1},
+	} {
+		body := bytes.Repeat(within(1, nil), 3<<20)
+		for _, field := range path {
+			body = within(field, body)
+		}
+		if _, err := telemetry.Decode(body); err == nil || !strings.Contains(err.Error(), "too many") {
+			t.Errorf("%s: %v", place, err)
+		}
 	}
 }
 
