@@ -3,6 +3,7 @@
 import argparse
 import math
 from collections.abc import Callable, Collection
+from contextlib import suppress
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -28,3 +29,13 @@ def positive(kind: Callable[[str], float]) -> Callable[[str], float]:
         return value
 
     return number
+
+
+def scale(most: float) -> Callable[[str], float]:
+    def parse(item: str) -> float:
+        with suppress(ValueError):
+            if 0 < (value := float(item)) <= most:
+                return value
+        raise argparse.ArgumentTypeError(f"{item!r} must be a number above 0, and at most {most}")
+
+    return parse

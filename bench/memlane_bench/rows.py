@@ -10,7 +10,7 @@ from typing import Literal
 
 from memlane.demo import text
 
-from . import procfs
+from . import arguments, procfs
 
 FORMAT_VERSION = 1
 _COMPARISONS = {"at least": operator.ge, "at most": operator.le, "under": operator.lt}
@@ -39,7 +39,7 @@ class Row:
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--scale",
-        type=_scale,
+        type=arguments.scale(16),
         default=1.0,
         metavar="S",
         help="shrink sizes and repeats by this factor; targets are stated for 1 (default: 1)",
@@ -84,12 +84,3 @@ def _cells(row: Row) -> tuple[str, str, str]:
     if row.target is not None:
         target = f"{row.target.comparison} {row.target.bound:g}: {'met' if row.met else 'MISSED'}"
     return row.name, f"{sign}{text.figure(abs(row.figure))} {row.unit}".rstrip(), target
-
-
-def _scale(item: str) -> float:
-    try:
-        if 0 < (value := float(item)) <= 16:
-            return value
-    except ValueError:
-        pass
-    raise argparse.ArgumentTypeError(f"{item!r} must be a number above 0, and at most 16")

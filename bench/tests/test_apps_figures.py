@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from memlane.demo.processes import Child
-from memlane_bench.apps import cells, command, estimates, targets, usage
+from memlane_bench.apps import cells, command, estimates, measure, targets, usage
 from memlane_bench.apps.results import Repeat, Run, Setting, Stages, WorkloadResult
 from memlane_bench.apps.transports import TRANSPORTS
 from memlane_bench.apps.workloads import WORKLOADS
@@ -74,6 +74,15 @@ def test_check_fails_for_each_missed_target(figures, misses):
     assert missed(result) == misses
     run = Run("", "local", 1, False, {}, workloads=[result], verdicts=list(targets.judge(result)))
     assert command.shortfall(run, check=True) == ("missed 1 of 9 targets" if misses else "")
+    assert command.shortfall(run, check=False) == ""
+
+
+def test_check_fails_without_a_peer_that_was_asked_for():
+    result = workload("unpinned", {"grpc": {"transport": 11}})
+    ray = next(cell for cell in result.cells if cell.name == "ray")
+    ray.status, ray.reason = "not-run", f"ray {measure.NOT_INSTALLED}"
+    run = Run("", "local", 1, False, {}, workloads=[result], verdicts=list(targets.judge(result)))
+    assert "ray is not installed" in command.shortfall(run, check=True)
     assert command.shortfall(run, check=False) == ""
 
 

@@ -10,7 +10,7 @@ import memlane
 from .. import arguments
 from ..reports import command as report
 from . import cells
-from .measure import Plan, measure
+from .measure import NOT_INSTALLED, Plan, measure
 from .remote import RemoteError
 from .results import Run, Subscription
 from .transports import TRANSPORTS
@@ -36,7 +36,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument(
         "--scale",
-        type=_scale,
+        type=arguments.scale(MOST_SCALE),
         default=1.0,
         metavar="S",
         help="shrink the payloads by this factor (default: 1, the paper's sizes)",
@@ -123,6 +123,8 @@ def shortfall(run: Run, check: bool) -> str:
         return f"{len(failed)} of the cells failed, such as {name}'s {cell.name}: {cell.reason}"
     if not any(cell.status == "ok" for _, cell in everything):
         return f"nothing was measured: {everything[0][1].reason}"
+    if check and (absent := [c.reason for _, c in everything if NOT_INSTALLED in c.reason]):
+        return f"--check could not judge every target, since {absent[0]}"
     judged = [verdict.met for verdict in run.verdicts if verdict.met is not None]
     if check and not judged:
         return "--check found no target among these transports"
@@ -134,15 +136,6 @@ def shortfall(run: Run, check: bool) -> str:
 def _fail(reason: str) -> int:
     print(f"memlane bench run: {reason}", file=sys.stderr)
     return 1
-
-
-def _scale(item: str) -> float:
-    try:
-        if 0 < (value := float(item)) <= MOST_SCALE:
-            return value
-    except ValueError:
-        pass
-    raise argparse.ArgumentTypeError(f"{item!r} must be a number above 0, and at most {MOST_SCALE}")
 
 
 def _address(item: str) -> tuple[str, int]:

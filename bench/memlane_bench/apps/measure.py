@@ -31,6 +31,7 @@ LIBRARIES = (
 )
 # Enough to fill memlane's default pipeline.
 LEAST_MATRIX_REQUESTS = 4
+NOT_INSTALLED = "is not installed; run `make build`"
 
 
 @dataclass(frozen=True)
@@ -126,7 +127,7 @@ def _obstacle(plan: Plan, modules: Iterable[str], cell: Cell) -> str:
         return f"{transport.name} needs a /dev/shm that both sides share, and pods have their own"
     for module in filter(None, (*modules, transport.module)):
         if not importlib.util.find_spec(module):
-            return f"{module} is not installed; run `make build`"
+            return f"{module} {NOT_INSTALLED}"
     return ""
 
 

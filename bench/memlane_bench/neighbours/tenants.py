@@ -30,18 +30,24 @@ def _serve() -> None:
     _rest()
 
 
+def _echo(client: memlane.Client, payload: bytearray) -> None:
+    payload[0] = payload[-1] = (payload[0] + 1) % 256
+    if payload != client.call("echo", payload).value:
+        raise SystemExit("a reply differed from its request")
+
+
 def _time_calls() -> None:
-    payload = np.ones(CALL_BYTES, np.uint8)
+    payload = bytearray(CALL_BYTES)
     with memlane.connect(SERVICE) as client:
-        _time(lambda: client.call("echo", payload), pause=0.001)
+        _time(lambda: _echo(client, payload), pause=0.001)
 
 
 def _time_set_up() -> None:
-    payload = np.ones(CALL_BYTES, np.uint8)
+    payload = bytearray(CALL_BYTES)
 
     def first_call() -> None:
         with memlane.connect(SERVICE) as client:
-            client.call("echo", payload)
+            _echo(client, payload)
 
     # This one keeps the process's connection to the sidecar.
     with memlane.connect(SERVICE):
