@@ -1,4 +1,4 @@
-"""Lets the tuner work, and then judges its choice by the client's own clock."""
+"""Lets the tuner work, and then judges its choice by the workload's own clock."""
 
 import random
 import statistics

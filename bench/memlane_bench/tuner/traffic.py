@@ -21,11 +21,11 @@ def serve(workload: Workload) -> None:
     server = memlane.Server(SERVICE)
 
     @server.handler("sum")
-    def _(request: memlane.Message) -> int:
+    def _(request: memlane.Message) -> object:
         total = int(np.frombuffer(request.data, np.uint64).sum())
         if workload.handler_seconds:
             time.sleep(workload.handler_seconds)
-        return total
+        return {"sum": total, "ended": time.monotonic()} if workload.streamed else total
 
     announce_ready()
     server.serve()
@@ -39,20 +39,26 @@ class Caller:
         self._client = memlane.connect(SERVICE, timeout=60)
         self._request: Words = np.ones(size // 8, np.uint64)
         self._sent = 0
+        self._served_at = 0.0
 
     def turn(self, warm_up: float, seconds: float) -> float:
         """Returns the objective as a cost: seconds per call, of the clock or of the CPU."""
-        clock = time.process_time if self._workload.objective == "cpu" else time.perf_counter
         running = True
         replies = self._replies(lambda: running)
         self._take(replies, warm_up)
-        started = clock()
+        started = self._clock()
         calls = self._take(replies, seconds)
-        cost = (clock() - started) / calls
+        cost = (self._clock() - started) / calls
         running = False
         for _ in replies:
             pass
         return cost
+
+    def _clock(self) -> float:
+        if self._workload.objective == "cpu":
+            return time.process_time()
+        # A deep window starts with replies in stock, so the caller's pace would flatter it.
+        return self._served_at if self._workload.streamed else time.perf_counter()
 
     @staticmethod
     def _take(replies: Iterator[None], seconds: float) -> int:
@@ -78,8 +84,11 @@ class Caller:
         else:
             replies = (self._client.call("sum", each) for each in requests())
         for expected, reply in enumerate(replies, first):
-            if reply.value != expected:
-                sys.exit(f"the server summed {reply.value}, and not {expected}")
+            total = reply.value
+            if self._workload.streamed:
+                total, self._served_at = total["sum"], total["ended"]
+            if total != expected:
+                sys.exit(f"the server summed {total}, and not {expected}")
             yield
 
 
