@@ -4,8 +4,8 @@ import json
 import subprocess
 import sys
 
-from memlane_bench.neighbours.command import VICTIMS
-from memlane_bench.neighbours.tenants import BURNER, NEIGHBOURS
+from memlane_bench.neighbours.command import BASELINES, VICTIMS
+from memlane_bench.neighbours.tenants import NEIGHBOURS
 
 
 def test_every_call_is_answered_beside_every_neighbour_and_each_is_judged():
@@ -15,6 +15,6 @@ def test_every_call_is_answered_beside_every_neighbour_and_each_is_judged():
     judged = {row["name"] for row in json.loads(result.stdout)["rows"] if row["target"]}
     assert judged == {
         f"neighbour {neighbour}: {victim}, ratio"
-        for neighbour in NEIGHBOURS.keys() - {BURNER}
+        for neighbour in NEIGHBOURS.keys() - set(BASELINES)
         for victim in VICTIMS
     }

@@ -19,12 +19,14 @@ from .. import rows
 from ..rows import Row, Target
 from ..tuner.rig import ask_sidecar
 from . import tenants
-from .tenants import BURNER, HOARDER, NEIGHBOURS
+from .tenants import BURNER, HOARDER, NEIGHBOURS, TWO_BURNERS
 
 DESCRIPTION = "Time one tenant's calls while another floods, stalls or hoards"
 EXAMPLES = "example:\n  memlane bench neighbours --check"
 
 NOBODY = "is absent"
+# A flood keeps the sidecar or the server busy as well as itself, which two burners stand for.
+BASELINES = (NOBODY, BURNER, TWO_BURNERS)
 # What is timed, as the role and the workload of the process that does it.
 VICTIMS = {
     "shared calls": ("calls", "near"),
@@ -40,7 +42,7 @@ _POLICIES = {
 _ROUNDS = 3
 _TURN_SECONDS = 1.5
 # For the last neighbour's memory to go, and a flood to spend the burst of its set-up rate.
-_SETTLING_SECONDS = 1.5
+_SETTLING_SECONDS = 4
 _TARGET = Target("at most", 1)
 
 NOTES = (
@@ -54,14 +56,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--neighbour",
         action="append",
-        choices=[name for name in NEIGHBOURS if name != BURNER],
+        choices=[name for name in NEIGHBOURS if name not in BASELINES],
         metavar="WHAT",
         help="only the neighbour that does this; may be repeated (choices: %(choices)s)",
     )
 
 
 def run(options: argparse.Namespace) -> int:
-    chosen = dict.fromkeys([NOBODY, BURNER, *(options.neighbour or NEIGHBOURS)])
+    chosen = dict.fromkeys([*BASELINES, *(options.neighbour or NEIGHBOURS)])
     return rows.report("neighbours", options, measure(list(chosen), options.scale), NOTES)
 
 
@@ -89,7 +91,7 @@ def measure(neighbours: Sequence[str], scale: float) -> list[Row]:
         for victim in VICTIMS:
             p99 = median(name, victim)
             table.append(Row(f"neighbour {name}: {victim}, p99", p99 * 1e6, "µs"))
-            if name not in (NOBODY, BURNER):
+            if name not in BASELINES:
                 ratio = p99 / median(BURNER, victim)
                 table.append(Row(f"neighbour {name}: {victim}, ratio", ratio, "x", _TARGET))
         table.append(Row(f"neighbour {name}: sidecar", median(name, "sidecar"), "cores"))

@@ -6,7 +6,9 @@ import os
 import resource
 import socket
 import sys
+import threading
 import time
+import zlib
 from collections.abc import Callable
 from typing import NoReturn
 
@@ -80,6 +82,19 @@ def _burn() -> None:
         pass
 
 
+def _burn_two() -> None:
+    """A checksum lets go of the GIL, so its threads run at once."""
+    data = bytes(64 * _MIB)
+
+    def burn() -> None:
+        while True:
+            zlib.crc32(data)
+
+    threading.Thread(target=burn, daemon=True).start()
+    announce_ready()
+    burn()
+
+
 def _flood_calls() -> None:
     client, payload = memlane.connect(SERVICE), np.ones(CALL_BYTES, np.uint8)
     announce_ready()
@@ -145,9 +160,10 @@ def _hoard_clients() -> None:
     _rest()
 
 
-BURNER, HOARDER = "burns a CPU", "hoards memory"
+BURNER, TWO_BURNERS, HOARDER = "burns a CPU", "burns two CPUs", "hoards memory"
 NEIGHBOURS: dict[str, Callable[[], None]] = {
     BURNER: _burn,
+    TWO_BURNERS: _burn_two,
     "floods calls": _flood_calls,
     "floods clients": _flood_clients,
     "floods segments": _flood_segments,
