@@ -10,6 +10,7 @@ import sys
 import threading
 import time
 import traceback
+from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -25,7 +26,7 @@ _SIZES = {2 << 10: 900, 128 << 10: 85, 4 << 20: 14, stamps.LARGEST: 1}
 _OPERATIONS = {"plain": 70, "stream": 15, "batch": 10, "awaiting": 4, "fail": 1}
 
 
-class Lane:
+class Lane(ABC):
     """One thread's calls. They come in bursts, each with its own operation and options."""
 
     def __init__(self, ledger: Ledger, number: int, seed: str) -> None:
@@ -34,8 +35,8 @@ class Lane:
         self.operation = "plain"
         self.timeout: float | None = None
 
-    def burst(self, count: int) -> None:
-        raise NotImplementedError
+    @abstractmethod
+    def burst(self, count: int) -> None: ...
 
     def run(self) -> None:
         try:
