@@ -222,12 +222,7 @@ func (c *Cluster) Stop(component string) (start func()) {
 	c.t.Helper()
 	c.NeedInsides("stops " + component)
 	// A leader that ends while the API server is down cannot hand over, which later tests would wait out.
-	c.Eventually("the last upgrade's pods to go", func() error {
-		var pods corev1.PodList
-		err := c.List(context.Background(), &pods, client.InNamespace(System))
-		ending := slices.ContainsFunc(pods.Items, func(pod corev1.Pod) bool { return pod.DeletionTimestamp != nil })
-		return errors.Join(err, Expect(!ending, "some are still ending"))
-	})
+	c.AwaitOldPodsGone()
 	start = func() { c.Run(c.insides, "start", component) }
 	c.t.Cleanup(start)
 	c.Run(c.insides, "stop", component)

@@ -2,12 +2,14 @@ package harness
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
 	"sync"
 
+	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/yaml"
 )
@@ -66,6 +68,17 @@ func (c *Cluster) AwaitWebhook() {
 	c.Eventually("the webhook to answer", func() error {
 		pod := (&Namespace{System, c}).Build(Client("probe", ""))
 		return c.Create(context.Background(), pod, client.DryRunAll)
+	})
+}
+
+// AwaitOldPodsGone waits for the pods that an upgrade replaced, which Helm does not.
+func (c *Cluster) AwaitOldPodsGone() {
+	c.t.Helper()
+	c.Eventually("the last upgrade's pods to go", func() error {
+		var pods corev1.PodList
+		err := c.List(context.Background(), &pods, client.InNamespace(System))
+		ending := slices.ContainsFunc(pods.Items, func(pod corev1.Pod) bool { return pod.DeletionTimestamp != nil })
+		return errors.Join(err, Expect(!ending, "some are still ending"))
 	})
 }
 

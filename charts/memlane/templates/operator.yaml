@@ -62,9 +62,6 @@ spec:
           securityContext: {{- include "memlane.confined" list | nindent 12 }}
           resources: {{ toJson .Values.operator.resources }}
           {{- include "memlane.httpProbes" "health" | nindent 10 }}
-          # Requests keep coming until every node has dropped the endpoint.
-          lifecycle:
-            preStop: {sleep: {seconds: 5}}
           terminationMessagePolicy: FallbackToLogsOnError
 ---
 apiVersion: v1

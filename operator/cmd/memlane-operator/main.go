@@ -44,6 +44,7 @@ type options struct {
 	healthAddress, metricsAddress             string
 	webhookPort                               int
 	certificateLifetime, unusedPolicyGrace    time.Duration
+	drainTime                                 time.Duration
 	dashboard                                 dashboardOptions
 	logLevel                                  slog.Level
 }
@@ -60,6 +61,7 @@ func main() {
 	flag.StringVar(&o.metricsAddress, "metrics-address", ":8080", `where /metrics is served, or "0" for nowhere`)
 	flag.DurationVar(&o.certificateLifetime, "certificate-lifetime", 90*24*time.Hour, "how long each certificate is valid")
 	flag.DurationVar(&o.unusedPolicyGrace, "unused-policy-grace", 10*time.Minute, "how long an unedited default policy outlives its last pod")
+	flag.DurationVar(&o.drainTime, "drain-time", 5*time.Second, "how long it goes on serving after SIGTERM, while nodes drop its endpoint")
 	flag.TextVar(&o.logLevel, "log-level", slog.LevelInfo, "debug, info or error")
 	o.dashboard.addFlags()
 	flag.Parse()
@@ -103,7 +105,8 @@ func run(o options) error {
 	}
 
 	server := m.GetWebhookServer()
-	server.Register("/inject", &webhookserver.Admission{Handler: webhook.Pods{API: api}})
+	drain := webhook.Drain{Asked: signals.SetupSignalHandler(), Time: o.drainTime}
+	server.Register("/inject", drain.Serve(&webhookserver.Admission{Handler: webhook.Pods{API: api}}))
 	policies := controllers.Policies{Client: m.GetClient(), Events: m.GetEventRecorderFor(program), Grace: o.unusedPolicyGrace}
 	nodes := controllers.Nodes{API: api}
 	store := telemetry.NewStore(telemetry.DefaultLimits)
@@ -122,7 +125,7 @@ func run(o options) error {
 	); err != nil {
 		return err
 	}
-	return m.Start(signals.SetupSignalHandler())
+	return m.Start(drain.Over())
 }
 
 func newManager(o options, certificates *webhook.Certificates) (manager.Manager, error) {
