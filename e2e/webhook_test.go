@@ -204,7 +204,6 @@ func TestNoPodOrCallIsRefusedWhileCertificatesRotateAndHelmUpgrades(t *testing.T
 	})
 	// New connections, so that the successor is really verified.
 	c.Install(c.StandardValues()...)
-	c.AwaitOldPodsGone()
 	close(stop)
 	c.Must(<-failure)
 	load.goes(t, "remote")

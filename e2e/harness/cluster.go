@@ -222,7 +222,7 @@ func (c *Cluster) Stop(component string) (start func()) {
 	c.t.Helper()
 	c.NeedInsides("stops " + component)
 	// A leader that ends while the API server is down cannot hand over, which later tests would wait out.
-	c.AwaitOldPodsGone()
+	c.awaitOldPodsGone()
 	start = func() { c.Run(c.insides, "start", component) }
 	c.t.Cleanup(start)
 	c.Run(c.insides, "stop", component)

@@ -40,7 +40,7 @@ func (c *Cluster) StandardValues() []string {
 }
 
 // Install installs or upgrades memlane with the chart's defaults and the given Helm arguments, and
-// waits until annotated pods are admitted.
+// waits until the old pods have gone and annotated ones are admitted.
 func (c *Cluster) Install(helmArgs ...string) {
 	c.t.Helper()
 	installed.Lock()
@@ -58,6 +58,7 @@ func (c *Cluster) Install(helmArgs ...string) {
 		c.describe(System)
 		c.t.Fatal(err, output)
 	}
+	c.awaitOldPodsGone()
 	c.AwaitWebhook()
 	installed.known, installed.args = true, helmArgs
 }
@@ -71,8 +72,8 @@ func (c *Cluster) AwaitWebhook() {
 	})
 }
 
-// AwaitOldPodsGone waits for the pods that an upgrade replaced, which Helm does not.
-func (c *Cluster) AwaitOldPodsGone() {
+// awaitOldPodsGone waits for the pods that an upgrade replaced, which Helm does not.
+func (c *Cluster) awaitOldPodsGone() {
 	c.t.Helper()
 	c.Eventually("the last upgrade's pods to go", func() error {
 		var pods corev1.PodList
