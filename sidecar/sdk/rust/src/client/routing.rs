@@ -247,7 +247,11 @@ impl Role for Calls {
         let replica = &mut link.peer;
         match incoming {
             Incoming::Message(parcel) if parcel.direction() == Direction::Reply => {
-                self.conclude(replica.answer(parcel.call())?, Ok(parcel));
+                let key = replica.answer(parcel.call())?;
+                if replica.unanswered.is_empty() {
+                    link.outbound.note_idle();
+                }
+                self.conclude(key, Ok(parcel));
             }
             Incoming::Failure(EVERY_CALL, error) => link.end(Ending::Closed(error)),
             Incoming::Failure(number, error) => self.conclude(replica.answer(number)?, Err(error)),

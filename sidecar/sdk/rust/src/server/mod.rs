@@ -265,7 +265,7 @@ impl Drop for Core {
 
 impl Endpoint for Core {
     fn notice(&self, notice: Notice) {
-        if let Notice::Tick(_) = notice {
+        if let Notice::Tick(_) | Notice::Trim(_) = notice {
             self.hub.tend();
         }
         self.hub.update(|state| match notice {

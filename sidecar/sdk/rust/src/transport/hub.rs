@@ -244,6 +244,7 @@ impl<R: Role> Hub<R> {
         mut state: MutexGuard<'a, State<R>>,
         until: Deadline,
     ) -> MutexGuard<'a, State<R>> {
+        state.read_old_doorbell();
         state.arm();
         if state.pump() {
             self.announce(&state);
@@ -254,7 +255,9 @@ impl<R: Role> Hub<R> {
             let readable = self.sockets.sleep(until.remaining());
             state = lock(&self.state);
             state.waiters.leader = Leader::None;
-            self.read_sockets(&mut state, &readable);
+            if !state.leave_doorbell(&readable) {
+                self.read_sockets(&mut state, &readable);
+            }
         }
         state.disarm();
         state

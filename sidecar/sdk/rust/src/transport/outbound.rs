@@ -126,6 +126,8 @@ pub struct Outbound {
     peer: Lane,
     sender: Mutex<Sender>,
     backlogged: AtomicBool,
+    /// Whether the peer has no use for its memory until it is sent another message.
+    peer_is_idle: AtomicBool,
     /// Held by each block that is borrowed from a message of this channel's peer.
     pub(super) lent: Arc<()>,
     generation: Generation,
@@ -157,6 +159,7 @@ impl Outbound {
             peer,
             sender,
             backlogged,
+            peer_is_idle: AtomicBool::new(false),
             lent: Arc::default(),
             generation: Generation::current(),
         }
@@ -225,6 +228,7 @@ impl Outbound {
         if sender.closed {
             return;
         }
+        self.peer_is_idle.store(false, Relaxed);
         let inline = message.loan.blocks.is_empty();
         self.own
             .counters()
@@ -257,6 +261,7 @@ impl Outbound {
     #[inline]
     pub(crate) fn send_short(&self, preface: &Preface, data: &[u8]) {
         let mut sender = lock(&self.sender);
+        self.peer_is_idle.store(false, Relaxed);
         self.own
             .counters()
             .record(Journey::default(), true, data.len() as u64);
@@ -290,6 +295,28 @@ impl Outbound {
         if !self.generation.is_inherited() {
             let mut sender = lock(&self.sender);
             self.push(&mut sender, &signal.encode(number));
+            self.publish(&mut sender);
+        }
+    }
+
+    /// Notes that the peer has answered every call. The caller holds the lock that calls are sent under.
+    #[inline]
+    pub(crate) fn note_idle(&self) {
+        let is_a_replica = self.info.delivery == Delivery::Shared;
+        self.peer_is_idle.store(is_a_replica, Relaxed);
+    }
+
+    /// Gives the memory of `call`'s message back. An idle peer is not woken for that: it sees the
+    /// release with the next request, at its next tick, or when the sidecar asks it for room.
+    pub(super) fn release(&self, call: u64) {
+        if self.generation.is_inherited() {
+            return;
+        }
+        let mut sender = lock(&self.sender);
+        self.push(&mut sender, &Signal::Release.encode(call));
+        if self.peer_is_idle.load(Relaxed) && sender.backlog.is_empty() {
+            sender.producer.show();
+        } else {
             self.publish(&mut sender);
         }
     }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use memlane_wire::Violation;
 use memlane_wire::control::ChannelInfo;
-use memlane_wire::frame::{self, Direction, Envelope, Extent, Journey, Layout, Signal, Stamp};
+use memlane_wire::frame::{self, Direction, Envelope, Extent, Journey, Layout, Stamp};
 
 use super::{Held, Outbound};
 use crate::Deadline;
@@ -189,7 +189,7 @@ impl Drop for Contents {
             unsafe { part.held.segment().unpin() };
         }
         if !self.parts.is_empty() && self.own.is_none() {
-            self.origin.signal(Signal::Release, self.layout.call);
+            self.origin.release(self.layout.call);
         }
     }
 }

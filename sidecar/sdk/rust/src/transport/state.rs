@@ -82,6 +82,8 @@ pub struct State<R: Role> {
     revision: u64,
     /// Whether any channel is marked to close.
     has_ended: bool,
+    /// The channel whose doorbell ended the last sleep, if that is still in its socket.
+    old_doorbell: Option<Serial>,
     turns_to_check: u32,
     next_check: Deadline,
 }
@@ -107,6 +109,7 @@ impl<R: Role> State<R> {
             watched: None,
             revision: 0,
             has_ended: false,
+            old_doorbell: None,
             turns_to_check: 0,
             next_check: Deadline::NEVER,
         }
@@ -326,6 +329,35 @@ impl<R: Role> State<R> {
         }
         self.note_check();
         !readable.is_empty()
+    }
+
+    /// Whether all that ended a sleep is one doorbell, for frames that [`pump`](Self::pump) will see.
+    /// Taking it out of its socket can then wait until the next sleep, and holds up no call.
+    pub(super) fn leave_doorbell(&mut self, readable: &[Readable]) -> bool {
+        if let [
+            Readable {
+                serial,
+                read_all: false,
+            },
+        ] = *readable
+            && let Some(link) = serial.find(&mut self.links)
+            && link.is_lively
+            && link.outbound.has_records()
+        {
+            self.old_doorbell = Some(serial);
+        }
+        self.old_doorbell.is_some()
+    }
+
+    /// Comes before [`arm`](Self::arm), so that it cannot take the doorbell of the coming sleep.
+    pub(super) fn read_old_doorbell(&mut self) {
+        let serial = self.old_doorbell.take();
+        // A channel that has come to rest since is armed, and its socket is read as any other's.
+        if let Some(link) = serial.and_then(|serial| serial.find(&mut self.links))
+            && link.is_lively
+        {
+            link.read_socket(false);
+        }
     }
 
     fn read_opening(&mut self, mut opening: Opening<R::Peer>) {

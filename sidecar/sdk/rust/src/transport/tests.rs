@@ -14,7 +14,9 @@ use memlane_wire::limits::RING_BYTES;
 use memlane_wire::segment::{self, Pages};
 use memlane_wire::{Violation, socket};
 
-use super::{BLOCK, Ending, FEW, Hub, Incoming, Ledger, Link, Opening, Outbound, Role};
+use super::{
+    BLOCK, Ending, FEW, Hub, Incoming, Ledger, Link, Opening, Outbound, Packed, Role, State,
+};
 use crate::Deadline;
 
 const CROWD: u64 = 2 * FEW as u64;
@@ -169,4 +171,61 @@ fn a_resting_channel_moves_its_backlog_as_its_peer_reads() {
         (0..count).for_each(|number| assert_eq!(next(client, BLOCK).1, number));
         outbound.signal(Signal::Fetch, 0);
     });
+}
+
+/// A server with one client, and the server's end of their channel.
+fn pair() -> (Hub<Inbox>, Arc<Outbound>, Client) {
+    let server = Hub::new(Inbox::default()).unwrap();
+    let client = connect(&server, 0);
+    await_channels(&server, 1);
+    let to_client = server.peek(|state| Arc::clone(&state.links[0].outbound));
+    (server, to_client, client)
+}
+
+fn unread_doorbells(end: &Outbound) -> u64 {
+    rustix::io::ioctl_fionread(end).unwrap()
+}
+
+#[test]
+fn a_release_wakes_only_a_replica_that_has_a_call() {
+    let (server, to_client, (_client, to_server)) = pair();
+    server.update(State::arm);
+    to_server.note_idle();
+    to_server.release(1);
+    assert!(to_client.has_records());
+    assert_eq!(unread_doorbells(&to_client), 0);
+
+    let mut request = Packed {
+        frame: vec![0; 256],
+        ..Packed::default()
+    };
+    // Unannounced, so that any doorbell is the release's.
+    to_server.send(2, &mut request, true);
+    to_server.release(1);
+    assert_eq!(unread_doorbells(&to_client), 1);
+}
+
+#[test]
+fn a_doorbell_that_is_left_for_later_loses_no_wake_up_and_is_read() {
+    const CALLS: u64 = 200;
+    let (server, to_client, (client, to_server)) = pair();
+    thread::scope(|scope| {
+        scope.spawn(|| {
+            (0..CALLS).for_each(|_| to_client.signal(Signal::Fetch, next(&server, BLOCK).1));
+        });
+        for number in 0..CALLS {
+            to_server.signal(Signal::Fetch, number);
+            assert_eq!(next(&client, BLOCK).1, number);
+        }
+    });
+    // A wait that sleeps to its end leaves none.
+    for (hub, end) in [(&server, &to_client), (&client, &to_server)] {
+        let until = patience();
+        while unread_doorbells(end) > 0 {
+            assert!(!until.has_passed(), "a doorbell is never read");
+            hub.wait(Deadline::after(Duration::from_millis(1)), BLOCK, |_| {
+                None::<()>
+            });
+        }
+    }
 }
