@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import os
 import sys
 import time
@@ -15,9 +14,6 @@ from memlane import _native, _process
 from memlane._native import Future, Message
 
 if TYPE_CHECKING:
-    from numpy.typing import DTypeLike, NDArray
-
-    from memlane._arrays import Shape
     from memlane._chaining import Chaining
     from memlane._native import _CacheInjection, _Engine
 
@@ -107,29 +103,12 @@ class Client(_native.Client):
 
         return _overlap(send, payloads, pace)
 
-    def empty(
-        self, shape: Shape, dtype: DTypeLike | None = None, *, timeout: float | None = None
-    ) -> NDArray[Any]:
-        """An uninitialised array in shared memory. It, or a contiguous part, is sent with no copy.
-
-        The receiver reads these very bytes, so call `wait_reusable` before refilling it.
-        """
-        return _make_array()(shape, dtype, self._reserve, timeout)
-
     def allocator(self, threshold: int = 1 << 20) -> Allocator:
         """A block in which new NumPy arrays of `threshold` bytes or more land in shared memory.
 
         That includes temporaries, and the service's replicas can read all of them.
         """
         return Allocator(self, threshold)
-
-
-@functools.cache
-def _make_array() -> Callable[..., NDArray[Any]]:
-    """Imports NumPy on first use, without the cost of an import statement in every call."""
-    from memlane._arrays import empty
-
-    return empty
 
 
 def _overlap(

@@ -2,16 +2,45 @@
 
 import functools
 import json
+import math
+import operator
 import re
-from typing import Any
+import sys
+from collections.abc import Iterable
+from typing import Any, SupportsIndex
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from memlane._errors import InvalidPayload, Lie
+
+Shape = SupportsIndex | Iterable[SupportsIndex]
 
 _TYPE_STRING = re.compile(r"[<>|=][biufcSUVMm]\d+(\[\d*[A-Za-z]+\])?", re.ASCII)
 # How a type that only torch has is named.
 TORCH_NAME = re.compile(r"[a-z][a-z0-9_]{0,63}", re.ASCII)
+
+
+def plain() -> list[dict[str, object]]:
+    """The types that the native half handles by itself, the most common first."""
+    codes = ("f4", "u1", "f8", "i8", "i4", "f2", "?", "i1", "i2", "u2", "u4", "u8")
+    return [
+        {"dtype": it, "scalar": it.type, "size": it.itemsize, "text": describe(it), "name": it.name}
+        for it in map(np.dtype, codes)
+    ]
+
+
+def layout(shape: Shape, dtype: DTypeLike | None) -> tuple[tuple[int, ...], np.dtype[Any], int]:
+    """For `empty`: the dimensions, the type of an element, and the size in bytes."""
+    lengths: Any = shape if isinstance(shape, Iterable) else (shape,)
+    # NumPy settles the size of `str`, and turns a subarray type into more dimensions.
+    model = np.empty(0, dtype)
+    describe(model.dtype)
+    dimensions = (*map(operator.index, lengths), *model.shape[1:])
+    size = math.prod(dimensions) * model.itemsize
+    if min(dimensions, default=0) < 0 or max(size, *dimensions, 0) > sys.maxsize:
+        raise ValueError(f"no array has the shape {dimensions}; check its dimensions")
+    return dimensions, model.dtype, size
 
 
 @functools.lru_cache(maxsize=256)

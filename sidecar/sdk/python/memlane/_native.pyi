@@ -5,7 +5,7 @@ from typing import Any, Final, Literal, Self, TypeAlias, final, type_check_only
 from numpy.typing import DTypeLike, NDArray
 from typing_extensions import disjoint_base
 
-from memlane._arrays import Shape
+from memlane._dtypes import Shape
 from memlane._chaining import Chaining
 
 _Engine: TypeAlias = Literal["auto", "cpu", "dsa", "gpu"]
@@ -131,7 +131,6 @@ class Message:
         """Whether a request's caller has cancelled, timed out or gone away."""
     def empty(self, shape: Shape, dtype: DTypeLike | None = None) -> NDArray[Any]:
         """An uninitialised array to build the reply in; on the heap if there is no room."""
-    def _reserve(self, len: int) -> Buffer: ...
     def _answer(self, result: object) -> Answer: ...
     def _refuse(self, error: Exception) -> Answer: ...
 
@@ -196,6 +195,13 @@ class Client:
         cache_injection: _CacheInjection | None = None,
     ) -> Future:
         """Async mode: returns while the engine copies. `timeout` is the call's own deadline."""
+    def empty(
+        self, shape: Shape, dtype: DTypeLike | None = None, *, timeout: float | None = None
+    ) -> NDArray[Any]:
+        """An uninitialised array in shared memory. It, or a contiguous part, is sent with no copy.
+
+        The receiver reads these very bytes, so call `wait_reusable` before refilling it.
+        """
     def wait_reusable(self, source: object, timeout: float | None = None) -> None:
         """Returns once no engine or peer still reads `source`."""
     @property
@@ -204,7 +210,6 @@ class Client:
         """Pending results by the way that they took; and how many were `unfetched` or `packed`."""
     def close(self) -> None:
         """Cancels the calls that have no answer yet. Views and arrays stay valid."""
-    def _reserve(self, len: int, timeout: float | None) -> Buffer: ...
     def _count_mapped(self) -> None: ...
     def _policy(self) -> tuple[Literal["sync", "async", "pipelined"], int]: ...
 
@@ -265,6 +270,7 @@ class Buffer: ...
 class View: ...
 
 def forward_logs(socket: int | None) -> None: ...
+def protect_inherited_arrays() -> None: ...
 def run_sidecar(args: Sequence[str]) -> int: ...
 def set_main_thread(ident: int) -> None: ...
 def set_memory_handler(handler: object) -> object: ...

@@ -33,6 +33,7 @@ def _log(reader: socket.socket) -> None:
 def _after_fork() -> None:
     global _sockets, _lock
     _native.set_main_thread(threading.get_ident())
+    _native.protect_inherited_arrays()
     if _sockets is not None:
         _native.forward_logs(None)
         for end in _sockets:

@@ -12,11 +12,11 @@ use pyo3::prelude::*;
 use pyo3::types::PyDict;
 
 use crate::arguments::{Overrides, connecting, duration};
+use crate::arrays;
 use crate::chain::{self, Chaining};
 use crate::encode;
 use crate::errors::DeadlineExceeded;
 use crate::future::Future;
-use crate::memory::Buffer;
 use crate::message::Message;
 use crate::waiting::{patiently, without_gil};
 
@@ -106,6 +106,19 @@ impl Client {
         .map(Future::from)
     }
 
+    #[pyo3(signature = (shape, dtype = None, *, timeout = None))]
+    fn empty<'py>(
+        &self,
+        shape: &Bound<'py, PyAny>,
+        dtype: Argument<'_, 'py>,
+        timeout: Option<f64>,
+    ) -> PyResult<Bound<'py, PyAny>> {
+        arrays::empty(shape, dtype, |len| {
+            let reserve = |patience: Patience<'_>| self.0.buffer_with(len, patience);
+            patiently(shape.py(), duration(timeout)?, reserve).map(Some)
+        })
+    }
+
     #[pyo3(signature = (source, timeout = None))]
     fn wait_reusable(&self, source: &Bound<'_, PyAny>, timeout: Option<f64>) -> PyResult<()> {
         let (timeout, payload) = (duration(timeout)?, encode::payload(source)?);
@@ -132,13 +145,6 @@ impl Client {
 
     fn close(&self, py: Python<'_>) {
         without_gil(py, || self.0.close());
-    }
-
-    fn _reserve(&self, py: Python<'_>, len: usize, timeout: Option<f64>) -> PyResult<Buffer> {
-        patiently(py, duration(timeout)?, |patience| {
-            self.0.buffer_with(len, patience)
-        })
-        .map(Buffer::from)
     }
 
     fn _policy(&self, py: Python<'_>) -> (&'static str, usize) {

@@ -1,11 +1,7 @@
 //! Received payloads as Python objects, whose buffers are read-only views of the sender's memory.
 
-use std::ffi::c_int;
-use std::ptr;
-
 use memlane::{Array, ArrayKind, ArrowKind, Value};
-use numpy::npyffi::{self, NpyTypes, PY_ARRAY_API};
-use numpy::{PyArrayDescr, PyArrayDescrMethods};
+use numpy::{PyArrayDescr, PyArrayDescrMethods, npyffi};
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 use pyo3::types::{IntoPyDict, PyBytes, PyComplex, PyDict, PyInt, PyList, PyMemoryView, PyTuple};
@@ -14,7 +10,8 @@ use pyo3::{IntoPyObjectExt, intern};
 use crate::errors::{Lie, exception};
 use crate::helpers::{CARRIER_DTYPE, PARSE_DTYPE, READ_ARROW, TO_TENSOR};
 use crate::memory::View;
-use crate::stream;
+use crate::numbers::Number;
+use crate::{arrays, stream};
 
 type Received = Value<memlane::View>;
 
@@ -131,13 +128,15 @@ impl<'py> Decoder<'py> {
 
     fn array(&self, array: &Array<memlane::View>) -> PyResult<Bound<'py, PyAny>> {
         let (py, described) = (self.py, (array.dtype.as_str(), array.item_size));
+        let as_sent = || match Number::described(py, &array.dtype, array.item_size)? {
+            Some(number) => ndarray(array, number.dtype.bind(py).clone().into_any(), false),
+            None => ndarray(array, PARSE_DTYPE.call(py, described)?, false),
+        };
         let copy = match (array.kind, self.arrays) {
-            (ArrayKind::Scalar, _) => {
-                return ndarray(array, PARSE_DTYPE.call(py, described)?, false)?.get_item(());
-            }
+            (ArrayKind::Scalar, _) => return as_sent()?.get_item(()),
             (_, Arrays::Tensors { copy }) => copy,
             (ArrayKind::Torch, Arrays::AsSent) => true,
-            (_, Arrays::AsSent) => return ndarray(array, PARSE_DTYPE.call(py, described)?, false),
+            (_, Arrays::AsSent) => return as_sent(),
         };
         // torch warns about a read-only array, and then treats it as writable anyway.
         TO_TENSOR.call(
@@ -162,7 +161,6 @@ fn ndarray<'py>(
         dtype.itemsize() == array.item_size && !dtype.has_object(),
         "the helpers check the element type"
     );
-    let rank = c_int::try_from(array.shape.len())?;
     let order = if array.fortran_order {
         npyffi::NPY_ARRAY_F_CONTIGUOUS
     } else {
@@ -174,25 +172,8 @@ fn ndarray<'py>(
         } else {
             0
         };
-    let base = Bound::new(py, View(array.data.clone()))?;
-    // SAFETY: the SDK checked that the shape, in elements of this size, spans exactly the view and
-    // fits in `isize`. NumPy only reads the shape, and takes over `dtype` and `base`.
-    unsafe {
-        let ndarray = PY_ARRAY_API.PyArray_NewFromDescr(
-            py,
-            npyffi::get_type_object(py, NpyTypes::PyArray_Type),
-            dtype.into_dtype_ptr(),
-            rank,
-            array.shape.as_ptr().cast_mut().cast(),
-            ptr::null_mut(),
-            array.data.as_ptr().cast_mut().cast(),
-            flags,
-            ptr::null_mut(),
-        );
-        let ndarray = Bound::from_owned_ptr_or_err(py, ndarray)?;
-        if PY_ARRAY_API.PyArray_SetBaseObject(py, ndarray.as_ptr().cast(), base.into_ptr()) != 0 {
-            return Err(PyErr::fetch(py));
-        }
-        Ok(ndarray)
-    }
+    let base = Bound::new(py, View(array.data.clone()))?.into_any();
+    let start = array.data.as_ptr().cast_mut();
+    // SAFETY: the SDK checked that the shape, in elements of this size, spans exactly the view.
+    unsafe { arrays::over(base, start, dtype, &array.shape, flags) }
 }

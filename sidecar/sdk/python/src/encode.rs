@@ -19,6 +19,7 @@ use crate::bytes::describe;
 use crate::errors::InvalidPayload;
 use crate::future::Future;
 use crate::helpers::{ADAPT, DESCRIBE_DTYPE};
+use crate::numbers::Number;
 use crate::owner::{Owner, release_dropped};
 
 type Encoded = Value<Source<'static>>;
@@ -181,10 +182,11 @@ fn array(
     dtype: Option<String>,
 ) -> PyResult<Encoded> {
     let element = array.dtype();
-    let dtype = dtype.map_or_else(
-        || DESCRIBE_DTYPE.call(array.py(), (&element,))?.extract(),
-        Ok,
-    )?;
+    let dtype = match (dtype, Number::of(&element)?) {
+        (Some(text), _) => text,
+        (None, Some(number)) => number.text.clone(),
+        (None, None) => DESCRIBE_DTYPE.call(array.py(), (&element,))?.extract()?,
+    };
     let (item_size, shape) = (element.itemsize(), array.shape().to_vec());
     let fortran_order = !array.is_c_contiguous() && array.is_fortran_contiguous();
     let owner = Owner::of(array);

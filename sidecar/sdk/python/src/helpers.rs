@@ -15,8 +15,9 @@ pub struct Helper {
 
 pub static DESCRIBE_DTYPE: Helper = Helper::new("memlane._dtypes", "describe");
 pub static PARSE_DTYPE: Helper = Helper::new("memlane._dtypes", "parse");
+pub static PLAIN_DTYPES: Helper = Helper::new("memlane._dtypes", "plain");
+pub static LAYOUT: Helper = Helper::new("memlane._dtypes", "layout");
 pub static ADAPT: Helper = Helper::new("memlane._adapt", "adapt");
-pub static EMPTY_REPLY: Helper = Helper::new("memlane._arrays", "empty_reply");
 pub static READ_ARROW: Helper = Helper::new("memlane._arrow", "read");
 pub static CARRIER_DTYPE: Helper = Helper::new("memlane._torch", "carrier");
 pub static TO_TENSOR: Helper = Helper::new("memlane._torch", "to_tensor");
@@ -37,7 +38,7 @@ impl Helper {
     pub fn call<'py>(
         &self,
         py: Python<'py>,
-        args: impl IntoPyObject<'py, Output = Bound<'py, PyTuple>, Error = PyErr>,
+        args: impl IntoPyObject<'py, Output = Bound<'py, PyTuple>, Error: Into<PyErr>>,
     ) -> PyResult<Bound<'py, PyAny>> {
         let function = match self.function.get(py) {
             Some(function) => function,
@@ -49,7 +50,10 @@ impl Helper {
                 self.function.get_or_init(py, || function)
             }
         };
-        run(function.bind(py), &args.into_pyobject(py)?)
+        run(
+            function.bind(py),
+            &args.into_pyobject(py).map_err(Into::into)?,
+        )
     }
 }
 

@@ -5,6 +5,7 @@
 
 mod allocator;
 mod arguments;
+mod arrays;
 mod bulk;
 mod bytes;
 mod cache;
@@ -18,6 +19,7 @@ mod helpers;
 mod logs;
 mod memory;
 mod message;
+mod numbers;
 mod owner;
 mod server;
 mod stream;
@@ -39,6 +41,7 @@ mod _native {
     #[pymodule_export]
     use super::{
         allocator::{Allocator, set_memory_handler},
+        arrays::protect_inherited_arrays,
         bulk::{Bulk, Operation, Region},
         cache::{Cache, CacheSlot},
         client::{Client, Pipeline},

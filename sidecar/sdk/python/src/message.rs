@@ -7,10 +7,9 @@ use pyo3::exceptions::{PyRuntimeError, PyTypeError};
 use pyo3::prelude::*;
 use pyo3::types::{IntoPyDict, PyDict, PyTuple};
 
+use crate::arrays;
 use crate::decode::{self, Arrays};
-use crate::errors::{exception, refusal};
-use crate::helpers::EMPTY_REPLY;
-use crate::memory::Buffer;
+use crate::errors::refusal;
 use crate::server::{Answer, Reply};
 use crate::stream::{self, Chunks};
 use crate::waiting::{lock, without_gil};
@@ -150,23 +149,15 @@ impl Message {
 
     #[pyo3(signature = (shape, dtype = None))]
     fn empty<'py>(
-        this: &Bound<'py, Self>,
+        &self,
         shape: &Bound<'py, PyAny>,
         dtype: Option<&Bound<'py, PyAny>>,
     ) -> PyResult<Bound<'py, PyAny>> {
-        EMPTY_REPLY.call(this.py(), (this, shape, dtype))
-    }
-
-    fn _reserve(&self, py: Python<'_>, len: usize) -> PyResult<Buffer> {
-        let reserved = without_gil(py, || {
-            lock(&self.responder)
-                .as_ref()
-                .map(|responder| responder.buffer(len))
-        });
-        reserved
-            .ok_or_else(not_a_request)?
-            .map(Buffer::from)
-            .map_err(exception)
+        arrays::empty(shape, dtype, |len| {
+            // With no room the reply is copied later, which the caller sees in its path.
+            let reserve = || Some(lock(&self.responder).as_ref()?.buffer(len).ok());
+            without_gil(shape.py(), reserve).ok_or_else(not_a_request)
+        })
     }
 
     fn _answer(&self, result: &Bound<'_, PyAny>) -> PyResult<Answer> {

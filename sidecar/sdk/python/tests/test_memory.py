@@ -41,9 +41,23 @@ def test_empty_takes_what_numpy_takes(client):
         client.empty(5.0)
     with pytest.raises(memlane.InvalidPayload, match="holds objects"):
         client.empty(3, object)
-    for shape in [(-1, -1), (2**40, 2**40)]:
-        with pytest.raises(ValueError, match="check its dimensions"):
-            client.empty(shape)
+    for shape in [-1, (-1, -1), (2**40, 2**40), 2**62, (0, 2**63), 2**70]:
+        for dtype in (None, np.float32):
+            with pytest.raises(ValueError, match="check its dimensions"):
+                client.empty(shape, dtype)
+
+
+@pytest.mark.parametrize("code", [*"?bhilqBHILQefdgFD", ">f4"])
+def test_every_spelling_of_a_number_type_is_built_in_place_and_arrives_as_it(client, code):
+    dtype = np.dtype(code)
+    for spelling in (code, dtype, dtype.name, dtype.type, dtype.str):
+        for shape in (4096, (64, 64), (True, 4096), ()):
+            array = client.empty(shape, spelling)
+            array.fill(1)
+            expected = np.ones(tuple(map(int, np.atleast_1d(shape))), spelling)
+            assert array.flags.writeable
+            assert array.ndim == 0 or sender_copies(client, array) == 0
+            np.testing.assert_array_equal(client.call("echo", array).value, expected, strict=True)
 
 
 def test_an_empty_array_outlives_its_client(client):

@@ -111,9 +111,12 @@ def test_inherited_memory_is_readable_and_refuses_writes(running):
     array, reply = client.empty(1 << 20), client.call("echo", noise(1 << 20))
     future = client.submit("echo")
     array[:] = 5
+    # Enough come and go for the record of them to be tidied several times.
+    kept = [[client.empty(8, "uint8") for _ in range(7)][0] for _ in range(70)]
 
     def check():
         global array, reply
+        assert not any(each.flags.writeable for each in kept)
         assert not array.flags.writeable and array.min() == 5
         assert bytes(reply.value) == bytes(noise(1 << 20))
         assert client.call("echo", array).value.max() == 5
