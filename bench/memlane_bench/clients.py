@@ -24,7 +24,9 @@ KIB, MIB = 1 << 10, 1 << 20
 DELIVERIES = ("shared", "isolated")
 COUNTS = (1, 2, 5, 20, 200)
 ROUNDS = 5
-TURN_SECONDS = 0.1
+# Every process ticks five times a second, and all at once after they were stopped. A turn has two ticks.
+TURN_SECONDS = 0.4
+WAKING_SECONDS = 0.05
 NEWCOMERS_PER_ROUND = 5
 LEVEL = Target("at least", 0.8)
 FLAT = Target("at most", 1.2)
@@ -95,6 +97,7 @@ class Crowd:
     @contextmanager
     def _running(self) -> Iterator[None]:
         self._signal(signal.SIGCONT)
+        time.sleep(WAKING_SECONDS)
         yield
         self._signal(signal.SIGSTOP)
 
