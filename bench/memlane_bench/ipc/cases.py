@@ -69,10 +69,11 @@ def _bare(settings: Settings, results: Results) -> None:
     for size in settings.sizes:
         with Race("bare", settings, results) as race:
             copier = race.enter("bare copy", size, open_bare_copy(size))
-            race.add("bare copy", copier, Turn(reading="pages"))
-            race.add("bare memcpy", copier, Turn(reading="pages", mode="memcpy"))
+            race.add("bare copy", copier, Turn())
+            race.add("bare memcpy", copier, Turn(mode="memcpy"))
             pair = race.enter("memlane", size, open_pair(Memlane(), size))
-            race.add("memlane", pair, Turn(reading="pages"))
+            # A bare copy reads back only its stamps, and so does this server.
+            race.add("memlane", pair, Turn())
             race.run()
 
 

@@ -5,8 +5,8 @@ from typing import Any, Final, Literal, Self, TypeAlias, final, type_check_only
 from numpy.typing import DTypeLike, NDArray
 from typing_extensions import disjoint_base
 
-from memlane._dtypes import Shape
 from memlane._chaining import Chaining
+from memlane._dtypes import Shape
 
 _Engine: TypeAlias = Literal["auto", "cpu", "dsa", "gpu"]
 _CacheInjection: TypeAlias = bool | Literal["auto", "always", "never"]
