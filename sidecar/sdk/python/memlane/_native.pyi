@@ -39,6 +39,7 @@ __all__ = [
     "Reply",
     "View",
     "forward_logs",
+    "protect_inherited_arrays",
     "run_sidecar",
     "set_main_thread",
     "set_memory_handler",
