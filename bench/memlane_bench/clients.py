@@ -24,7 +24,7 @@ KIB, MIB = 1 << 10, 1 << 20
 DELIVERIES = ("shared", "isolated")
 COUNTS = (1, 2, 5, 20, 200)
 ROUNDS = 5
-# Every process ticks five times a second, and all at once after they were stopped. A turn has two ticks.
+# A turn spans two ticks of each process, and starts after the one that all make as they wake.
 TURN_SECONDS = 0.4
 WAKING_SECONDS = 0.05
 NEWCOMERS_PER_ROUND = 5

@@ -18,7 +18,7 @@ from memlane.demo.processes import ChildError
 from .. import procfs
 from . import cells, targets
 from .job import Job
-from .race import Race, Venue
+from .race import DEPTHS, Race, Venue
 from .remote import RemoteSite
 from .results import Cell, Run, WorkloadResult
 from .site import LocalSite
@@ -29,8 +29,7 @@ LIBRARIES = (
     *("memlane", "numpy", "scipy", "grpcio", "iceoryx2", "ray"),
     *("onnxruntime", "onnxruntime-gpu", "xgboost", "xgboost-cpu", "milvus-lite"),
 )
-# Enough to fill memlane's default pipeline.
-LEAST_MATRIX_REQUESTS = 4
+LEAST_MATRIX_REQUESTS = max(DEPTHS.values())
 NOT_INSTALLED = "is not installed; run `make build`"
 
 

@@ -12,7 +12,7 @@ from memlane.demo.processes import ChildError
 from . import cells, estimates
 from .job import Job
 from .processes import Worker
-from .results import Cell, Repeat, Stages, Status
+from .results import Cell, Repeat, Setting, Stages, Status
 from .site import LocalSite, Site
 from .transports import TRANSPORTS
 from .transports.base import ASYNC_DEPTH
@@ -20,6 +20,8 @@ from .usage import Meter, Usage
 
 # Tuned gRPC's heap goes on growing for the first few calls.
 FIRST_REHEARSALS = 4
+# Calls under way in each mode. memlane's default pipeline has four.
+DEPTHS = {"sync": 1, "async": ASYNC_DEPTH, "pipelined": 4, "auto": 4}
 OFFLOAD_EVERYTHING = {"offloadThreshold": 1}
 # How long a new policy may take to reach the clients and the server.
 POLICY_SECONDS = 30
@@ -48,6 +50,8 @@ class Race:
             stack.callback(self._venue.servers.stop_servers)
             show("starting")
             self._start(stack)
+            if self._job.cpus:
+                self._warm_handlers()
             for repeat in range(repeats):
                 show(f"repeat {repeat + 1} of {repeats}")
                 # Alternating the order keeps a drift in the machine's speed from favouring anyone.
@@ -87,6 +91,13 @@ class Race:
             with self._recording_failure(name):
                 self._results(name)
 
+    def _warm_handlers(self) -> None:
+        """A thread's first request is slow, and would count against its transport's first cell."""
+        for name in self._transports():
+            with self._recording_failure(name):
+                self._ask(name, "run", asdict(Setting(name, "peer")), [0])
+                self._ask(name, "rest")
+
     def _take_turn(self, cell: Cell, repeat: int, requests: int) -> None:
         name, setting = cell.setting.transport, asdict(cell.setting)
         clients, servers = self._clients[name], self._venue.servers
@@ -94,7 +105,7 @@ class Race:
             self._ask(name, "rehearse", setting, FIRST_REHEARSALS - 1)
             self._ask(name, "take_paths")
         # Others have had the caches since the last turn, and idle memory may have been given back.
-        self._ask(name, "rehearse", setting, 1 if cell.setting.mode == "sync" else ASYNC_DEPTH)
+        self._ask(name, "rehearse", setting, min(DEPTHS[cell.setting.mode], requests))
         if self._took_its_path(cell):
             sidecar = self._venue.sidecar if name == "memlane" else None
             if TRANSPORTS[name].serves:
