@@ -6,7 +6,6 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"strings"
 	"testing"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -99,10 +98,13 @@ func TestAnEditedPolicyChangesARunningClient(t *testing.T) {
 		})
 	}
 	patchPolicy(c, policy, `{"memory": {"quota": "8Mi"}}`)
+	// A lower quota takes nothing away, so a segment that was granted too early would serve every retry.
 	c.Eventually("the lower quota", func() error {
-		err := py.Try(nil, "client.empty(32 << 20, 'uint8').size")
-		return harness.Expect(err != nil && strings.HasPrefix(err.Error(), "QuotaExceeded"), "got %v", err)
+		pods := podsOf(c.Status(c.Nodes[1]), ns)
+		lowered := slices.ContainsFunc(pods, func(pod admin.PodStatus) bool { return pod.Name == "camera" && pod.QuotaBytes == 8*mebibyte })
+		return harness.Expect(lowered, "the sidecar has %+v", pods)
 	})
+	py.Raises("QuotaExceeded", "client.empty(32 << 20, 'uint8').size")
 }
 
 // podsOf returns what a sidecar's status says of one namespace's pods.

@@ -6,11 +6,13 @@ import (
 	"bytes"
 	"context"
 	"crypto/rand"
+	"errors"
 	"fmt"
 	"io"
 	"net/http"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -20,6 +22,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"memlane.io/memlane/e2e/harness"
+	"memlane.io/memlane/operator/api/v1alpha1"
 )
 
 const gatewayHost = "memlane-gateway." + harness.System + ".svc"
@@ -104,7 +107,23 @@ func postAlways(t *testing.T, url, token string) (stop func()) {
 
 func awaitReplica(t *testing.T, c *harness.Cluster, pod *harness.Pod) {
 	t.Helper()
-	awaitOutput(t, c, 0, "1 on "+pod.Await().Spec.NodeName, "status", "-n", pod.Namespace)
+	node := pod.Await().Spec.NodeName
+	c.Eventually("a replica on "+node, func() error {
+		var report v1alpha1.OffloadNode
+		err := c.Get(t.Context(), client.ObjectKey{Name: node}, &report)
+		serves := slices.ContainsFunc(report.Status.Services, func(service v1alpha1.NodeService) bool {
+			return service.Namespace == pod.Namespace && service.Replicas > 0
+		})
+		return errors.Join(err, harness.Expect(serves, "it reports %+v", report.Status.Services))
+	})
+}
+
+// awaitRoute waits for a gateway to hear of another node's replica, which it does after the API server.
+func awaitRoute(c *harness.Cluster, url, token string) {
+	c.Eventually("a route to the replica", func() error {
+		_, err := c.Try("curl", "--silent", "--show-error", "--fail", "--noproxy", "*", "--header", "Authorization: Bearer "+token, "--data-binary", "x", url)
+		return err
+	})
 }
 
 func TestNoCallFailsAsAServerMovesToTheOtherNodeAndBack(t *testing.T) {
@@ -167,6 +186,7 @@ func TestUnmodifiedClientsCallAPythonServer(t *testing.T) {
 		return c.Try("curl", append(args, "--silent", "--show-error", "--noproxy", "*", "--data-binary", "@"+frame, url)...)
 	}
 	near := c.NodePod(c.Nodes[0]).Status.PodIP
+	awaitRoute(c, "http://"+near+":9480"+path+"Echo", token)
 	secure := func(ip string, port int) []string {
 		return []string{"--cacert", authorities, "--connect-to", fmt.Sprintf("::%s:%d", ip, port), "--header", bearer}
 	}
@@ -320,7 +340,9 @@ func expectNoHTTPCallToFailAsAGatewayIsReplaced(t *testing.T) {
 	c := harness.Connect(t)
 	ns, ip := c.Namespace(), gatewayIP(c)
 	awaitReplica(t, c, ns.Create(harness.Server("detector", c.Nodes[1])))
-	defer postAlways(t, fmt.Sprintf("http://%s/v1/%s/detector/Echo", ip, ns.Name), tokenFor(c, ns, "--audience=memlane"))()
+	url, token := fmt.Sprintf("http://%s/v1/%s/detector/Echo", ip, ns.Name), tokenFor(c, ns, "--audience=memlane")
+	awaitRoute(c, url, token)
+	defer postAlways(t, url, token)()
 	// This process reaches Services through the first node.
 	c.NodePod(c.Nodes[0]).Delete()
 	c.NodePod(c.Nodes[0])

@@ -4,6 +4,7 @@ package e2e
 
 import (
 	"bytes"
+	"crypto/x509"
 	"errors"
 	"fmt"
 	"slices"
@@ -16,6 +17,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/util/cert"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"memlane.io/memlane/e2e/harness"
@@ -210,4 +212,13 @@ func TestNoPodOrCallIsRefusedWhileCertificatesRotateAndHelmUpgrades(t *testing.T
 	// Several at once need more connections than the nodes had.
 	ns.Create(harness.Client("latecomer", c.Nodes[0])).Python().Connect("detector").
 		Run("[call.result() for call in [client.submit('last', bytes(8 << 20), timeout=120) for _ in range(8)]] and None")
+	// Later tests read what to trust only once.
+	c.Eventually("certificates that last", func() error {
+		return harness.Expect(outlastsTheTests(bundle()) && outlastsTheTests([]byte(gatewayAuthorities(c))), "some have a minute")
+	})
+}
+
+func outlastsTheTests(bundle []byte) bool {
+	authorities, _ := cert.ParseCertsPEM(bundle)
+	return slices.ContainsFunc(authorities, func(authority *x509.Certificate) bool { return time.Until(authority.NotAfter) > time.Hour })
 }
