@@ -18,11 +18,12 @@ from memlane.demo.processes import ChildError
 from .. import procfs
 from . import cells, targets
 from .job import Job
-from .race import DEPTHS, Race, Venue
+from .race import Race, Venue
 from .remote import RemoteSite
 from .results import Cell, Run, WorkloadResult
 from .site import LocalSite
 from .transports import TRANSPORTS
+from .transports.base import DEPTHS
 from .workloads import WORKLOADS
 
 LIBRARIES = (

@@ -15,13 +15,11 @@ from .processes import Worker
 from .results import Cell, Repeat, Setting, Stages, Status
 from .site import LocalSite, Site
 from .transports import TRANSPORTS
-from .transports.base import ASYNC_DEPTH
+from .transports.base import DEPTHS
 from .usage import Meter, Usage
 
 # Tuned gRPC's heap goes on growing for the first few calls.
 FIRST_REHEARSALS = 4
-# Calls under way in each mode. memlane's default pipeline has four.
-DEPTHS = {"sync": 1, "async": ASYNC_DEPTH, "pipelined": 4, "auto": 4}
 OFFLOAD_EVERYTHING = {"offloadThreshold": 1}
 # How long a new policy may take to reach the clients and the server.
 POLICY_SECONDS = 30

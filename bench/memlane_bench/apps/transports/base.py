@@ -16,6 +16,8 @@ from ..workloads.base import Array
 
 # As in memlane's async mode, one request is prepared while the one before is served.
 ASYNC_DEPTH = 2
+# Calls under way in each mode. memlane's default pipeline has four.
+DEPTHS = {"sync": 1, "async": ASYNC_DEPTH, "pipelined": 4, "auto": 4}
 
 Fill = Callable[[Array], None]
 """Writes a request into the frame that it is given."""
@@ -66,7 +68,7 @@ class WindowedConnection(Connection):
     def send(self, setting: Setting, fill: Fill) -> Collect: ...
 
     def exchange(self, setting: Setting, fills: Iterable[Fill], read: Read) -> None:
-        depth = 1 if setting.mode == "sync" else ASYNC_DEPTH
+        depth = DEPTHS[setting.mode]
         window: deque[Collect] = deque()
         for fill in fills:
             window.append(self.send(setting, fill))
